@@ -1,0 +1,3 @@
+from paddlecnn.cli.main import main
+
+main(prog_name="paddlecnn")

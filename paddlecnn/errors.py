@@ -1,0 +1,19 @@
+"""The errors that a user can mend. Each message names the cause and the remedy."""
+
+from collections.abc import Iterable
+
+
+class PaddleCNNError(Exception):
+    """A failure that the command line shows as a short message, with exit status 1."""
+
+
+class UsageError(PaddleCNNError):
+    """A wrong option or argument, with exit status 2."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """A sentence, with a leading space, that offers the nearest name; empty if none is near."""
+    from difflib import get_close_matches
+
+    nearest = get_close_matches(name.lower(), list(known), n=1)
+    return f" Did you mean '{nearest[0]}'?" if nearest else ""

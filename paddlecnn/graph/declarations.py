@@ -1,0 +1,70 @@
+"""What a model may declare about itself, besides its layers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, TypeVar
+
+from paddlecnn.graph.inits import Constant, Glorot, Init
+
+Function = TypeVar("Function", bound=Callable[..., object])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tutorial:
+    """The settings of `--recipe tutorial`: a constant rate, and no augmentation."""
+
+    epochs: int
+    batch_size: int = 128
+    optimizer: Literal["adam", "sgd"] = "adam"
+    lr: float = 0.001
+    pixels: tuple[float, float] = (0.0, 1.0)
+    """The values that black and white take."""
+    fit: Literal["stretch", "pad", "crop"] = "stretch"
+    resample: Literal["lanczos", "bicubic"] = "lanczos"
+    conv_init: Init = field(default_factory=Glorot)
+    linear_init: Init = field(default_factory=Glorot)
+    bias_init: Init = field(default_factory=lambda: Constant(0.0))
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """Weights on Hugging Face, under this model's parameter names, and how their input looked."""
+
+    repository: str
+    file: str = "model.safetensors"
+    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
+    deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    input: tuple[int, int, int] = (3, 32, 32)
+    data: str = "cifar10"
+    tutorial: Tutorial | None = None
+    pretrained: Pretrained | None = None
+    layer: bool = False
+
+
+def model(
+    *,
+    input: tuple[int, int, int] = ModelInfo.input,
+    data: str = ModelInfo.data,
+    tutorial: Tutorial | None = None,
+    pretrained: Pretrained | None = None,
+    layer: bool = False,
+) -> Callable[[Function], Function]:
+    """Declare a model's native input, default data set, tutorial recipe and pretrained weights.
+
+    With `layer=True`, the function takes the input shape and the class count, and returns a
+    `paddle.nn.Layer`.
+    """
+
+    def declare(function: Function) -> Function:
+        vars(function)["paddlecnn_model"] = ModelInfo(input, data, tutorial, pretrained, layer)
+        return function
+
+    return declare
+
+
+def model_info(function: Callable[..., object]) -> ModelInfo:
+    return getattr(function, "paddlecnn_model", ModelInfo())

@@ -1,0 +1,33 @@
+"""What this machine and this install offer."""
+
+import json
+import os
+import sys
+from importlib import metadata
+from pathlib import Path
+
+import platformdirs
+import psutil
+
+
+def usable_cores() -> int:
+    """The physical cores that this process may run on: a second thread on a core gains nothing."""
+    process = psutil.Process()
+    logical = psutil.cpu_count() or 1
+    allowed = len(process.cpu_affinity()) if hasattr(process, "cpu_affinity") else logical
+    return min(allowed, psutil.cpu_count(logical=False) or logical)
+
+
+def cache_folder() -> Path:
+    """Where paddlecnn keeps what it can make again: `PADDLECNN_CACHE`, or the user's cache."""
+    return Path(os.environ.get("PADDLECNN_CACHE") or platformdirs.user_cache_dir("paddlecnn"))
+
+
+def install_command(extra: str) -> str:
+    """The command that adds an extra, from the place where this copy of paddlecnn came from."""
+    origin = json.loads(metadata.distribution("paddlecnn").read_text("direct_url.json") or "{}")
+    url = origin.get("url")
+    if url and "vcs_info" in origin:
+        url = f"{origin['vcs_info']['vcs']}+{url}"
+    source = f" @ {url}" if url else ""
+    return f'{sys.executable} -m pip install "paddlecnn[{extra}]{source}"'
