@@ -1,0 +1,1 @@
+"""The built-in networks, a file for each family. They are plugins like any other."""

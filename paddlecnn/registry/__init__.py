@@ -1,0 +1,1 @@
+"""Find, load and scaffold plugins. Finding one never imports it."""

@@ -1,0 +1,92 @@
+"""Which plugins are installed, read from their distributions' metadata alone."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import metadata
+from typing import Any, Literal
+
+from paddlecnn.errors import PaddleCNNError, did_you_mean
+from paddlecnn.registry.blame import Author
+
+Kind = Literal["model", "reader"]
+KINDS: tuple[Kind, ...] = ("model", "reader")
+COMMANDS = {"model": "models", "reader": "datasets"}
+"""The command that lists each kind, which is also the end of its entry-point group's name."""
+
+
+@dataclass(frozen=True, order=True)
+class Plugin:
+    """An entry point, with the distribution that declares it."""
+
+    kind: Kind
+    name: str
+    distribution: str
+    version: str
+    target: str
+    summary: str
+
+    @property
+    def built_in(self) -> bool:
+        return self.distribution == "paddlecnn"
+
+    @property
+    def qualified_name(self) -> str:
+        return f"{self.name}@{self.distribution}"
+
+    @property
+    def release(self) -> str:
+        return f"{self.distribution} {self.version}"
+
+    @property
+    def author(self) -> Author:
+        package = self.target.partition(":")[0].partition(".")[0].strip()
+        return Author(f"{self.kind} '{self.name}' of {self.release}", package)
+
+    def load(self) -> Callable[..., Any]:
+        """Import the plugin's function."""
+        with self.author.blamed():
+            function: Callable[..., Any] = metadata.EntryPoint(self.name, self.target, "").load()
+            if not callable(function):
+                raise TypeError(f"its entry point must name a function, and {self.target} is none")
+        return function
+
+
+def installed(kind: Kind) -> list[Plugin]:
+    """The installed plugins of a kind, by name."""
+    points = metadata.entry_points(group=f"paddlecnn.{COMMANDS[kind]}")
+    # Each reading of `metadata` parses the distribution's whole README.
+    about = {dist: dist.metadata for dist in {point.dist for point in points} if dist}
+    return sorted(
+        Plugin(kind, point.name, fields["Name"], fields["Version"], point.value, summary)
+        for point in points
+        if point.dist and (fields := about[point.dist])
+        for summary in fields.get_all("Summary", [""])
+    )
+
+
+def named(kind: Kind, name: str) -> list[Plugin]:
+    """The plugins that answer to NAME, or to NAME@DISTRIBUTION."""
+    return [plugin for plugin in installed(kind) if name in (plugin.name, plugin.qualified_name)]
+
+
+def find(kind: Kind, name: str) -> Plugin:
+    """The one plugin with this name."""
+    matches = named(kind, name)
+    if not matches:
+        hint = did_you_mean(name, [plugin.name for plugin in installed(kind)])
+        raise PaddleCNNError(
+            f"No {kind} is called '{name}'.{hint} "
+            f"`paddlecnn {COMMANDS[kind]}` lists the installed ones."
+        )
+    if len(matches) > 1:
+        choices = " or ".join(plugin.qualified_name for plugin in matches)
+        raise PaddleCNNError(
+            f"{len(matches)} installed {kind}s are called '{name}'. Choose one as {choices}."
+        )
+    return matches[0]
+
+
+def usable_name(plugin: Plugin, among: list[Plugin]) -> str:
+    """The shortest name that finds the plugin."""
+    shared = sum(other.name == plugin.name for other in among) > 1
+    return plugin.qualified_name if shared else plugin.name
