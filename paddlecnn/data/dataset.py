@@ -1,0 +1,163 @@
+"""What a reader returns, and what it may declare about itself."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+from paddlecnn.data.files import natural_order
+from paddlecnn.errors import PaddleCNNError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL.Image import Image
+
+Source: TypeAlias = "str | Path | bytes | NDArray[Any] | Image"
+Function = TypeVar("Function", bound=Callable[..., object])
+
+SPLITS = ("train", "validation", "test")
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One picture: a path, a file's bytes, or an array of height x width (x channels)."""
+
+    source: Source
+    label: int
+    """An index into the data set's classes."""
+    id: str
+    """What messages and reports call this picture."""
+    group: str | None = None
+    """Pictures of one group (a patient, a video) are never divided by a split that we make."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The reader that made a data set. The registry fills it in."""
+
+    reader: str = "python"
+    version: str = "1"
+    options: Mapping[str, object] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Ordered class names, and samples under "train", "validation" and "test".
+
+    Data with no splits of its own goes under "train".
+    """
+
+    classes: Sequence[str]
+    splits: Mapping[str, Sequence[Sample]]
+    mirror: bool = False
+    """Whether a picture keeps its label in a mirror. Letters and digits do not."""
+    layout: str = "samples"
+    """A few words on what was found, for the first line of a run."""
+    notes: Sequence[str] = ()
+    """What the user should hear of, such as files that were passed over."""
+    origin: Origin = field(default_factory=Origin)
+
+    def __post_init__(self) -> None:
+        for name in self.splits:
+            if name not in SPLITS:
+                raise PaddleCNNError(f"A split is called {name!r}; use one of {', '.join(SPLITS)}.")
+        seen: set[str] = set()
+        for name in self.classes:
+            if not isinstance(name, str) or name in seen:
+                raise PaddleCNNError(f"Class names must be distinct strings, and {name!r} is not.")
+            seen.add(name)
+
+    @classmethod
+    def from_names(
+        cls,
+        splits: Mapping[str, Sequence[tuple[Source, str, str]]],
+        *,
+        classes: Sequence[str] | None = None,
+        layout: str = "samples",
+        notes: Sequence[str] = (),
+    ) -> Dataset:
+        """A data set from (source, class name, id) rows. Splits match by name, never by position.
+
+        Without `classes`, they are the first split's names in natural order.
+        """
+        found = {name: {row[1] for row in splits[name]} for name in SPLITS if splits.get(name)}
+        if classes is None:
+            classes = natural_order({class_name(name) for name in next(iter(found.values()), ())})
+        index = {class_name(name): label for label, name in enumerate(classes)}
+        samples = {}
+        for split, names in found.items():
+            check_known({class_name(name) for name in names}, index, f"The {split} split")
+            labels = {name: index[class_name(name)] for name in names}
+            samples[split] = [
+                Sample(source, labels[name], id) for source, name, id in splits[split]
+            ]
+        return cls([class_name(name) for name in classes], samples, layout=layout, notes=notes)
+
+
+def class_name(text: str) -> str:
+    """One spelling for a name: macOS stores accents apart, and old archives hold stray bytes."""
+    return unicodedata.normalize("NFC", text).encode(errors="backslashreplace").decode()
+
+
+def check_known(names: Iterable[str], classes: Iterable[str], subject: str) -> None:
+    known = list(classes)
+    if unknown := natural_order(set(names).difference(known)):
+        raise PaddleCNNError(
+            f"{subject} has pictures of {listed(unknown)}, but the classes to train on are "
+            f"{listed(known)}. Correct the name, or remove those pictures."
+        )
+
+
+def listed(names: Sequence[str], most: int = 8) -> str:
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(f"'{name}'" for name in names[:most]) + rest
+
+
+@dataclass(frozen=True)
+class ReaderInfo:
+    recognises: Callable[[Path], bool] | None = None
+    version: str = "1"
+    order: int = 100
+
+
+def reader(
+    *,
+    recognises: Callable[[Path], bool] | None = None,
+    version: str = ReaderInfo.version,
+    order: int = ReaderInfo.order,
+) -> Callable[[Function], Function]:
+    """Declare how a reader knows its files, so that `--data PATH` finds it.
+
+    Readers are asked from the lowest `order` up. A new `version` sets the cached pictures aside.
+    """
+
+    def declare(function: Function) -> Function:
+        vars(function)["paddlecnn_reader"] = ReaderInfo(recognises, version, order)
+        return function
+
+    return declare
+
+
+def reader_info(function: Callable[..., object]) -> ReaderInfo:
+    return getattr(function, "paddlecnn_reader", ReaderInfo())
+
+
+def dataset_from_arrays(
+    data: tuple[Any, Any] | Mapping[str, tuple[Any, Any]],
+    *,
+    classes: Sequence[str] | None = None,
+    mirror: bool = False,
+    layout: str = "arrays",
+) -> Dataset:
+    """A data set from `(images, labels)`, or from a dict of such pairs by split.
+
+    Images are N x H x W, N x H x W x C or N x C x H x W. Labels are names, whole numbers or
+    one-hot rows; numbers index `classes` if that is given.
+    """
+    from paddlecnn.data.arrays import array_splits  # NumPy stays out of `import paddlecnn.plugin`.
+
+    names, splits = array_splits(data if isinstance(data, Mapping) else {"train": data}, classes)
+    return Dataset(names, splits, mirror, layout)

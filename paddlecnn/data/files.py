@@ -1,0 +1,53 @@
+"""Finding pictures in folders, in an order that does not depend on the file system."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+IMAGE_SUFFIXES = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
+    ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm", ".psd",
+)  # fmt: skip
+_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_DIGITS = re.compile("[0-9]+")
+
+
+def natural_order(names: Iterable[str]) -> list[str]:
+    """Sorted as people count: 1, 2, 10."""
+    return sorted(names, key=lambda name: (_DIGITS.sub(lambda run: run[0].zfill(20), name), name))
+
+
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:
+    """The names of a folder's folders and of its files, without hidden and system ones."""
+    folders, files = [], []
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            if entry.name.startswith(".") or entry.name in _SYSTEM_FOLDERS:
+                continue
+            if entry.is_dir():
+                folders.append(entry.name)
+            elif entry.is_file() or entry.is_symlink():  # A broken link is reported when read.
+                files.append(entry.name)
+    return natural_order(folders), natural_order(files)
+
+
+def walk_images(folder: str | Path) -> Iterator[str]:
+    """The pictures at any depth under a folder, as relative paths with forward slashes."""
+    pending: list[tuple[str, frozenset[Path]]] = [("", frozenset())]
+    while pending:
+        prefix, above = pending.pop()
+        here = Path(folder, prefix).resolve()
+        if here not in above:  # Links are followed, but not round in a circle.
+            folders, files = list_folder(here)
+            yield from (prefix + name for name in files if is_image_name(name))
+            pending += [(f"{prefix}{name}/", above | {here}) for name in reversed(folders)]
+
+
+def find_images(folder: str | Path) -> list[Path]:
+    """The pictures at any depth under a folder, in natural order."""
+    return [Path(folder, name) for name in walk_images(folder)]

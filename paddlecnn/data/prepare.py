@@ -1,0 +1,183 @@
+"""From a reader's data set to the train, validation and test pictures of a run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec.structs import replace
+
+from paddlecnn.data.arrays import ArraySamples
+from paddlecnn.data.dataset import Dataset, listed
+from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.formats import depth_for
+from paddlecnn.data.hashing import text_hash
+from paddlecnn.data.heldout import held_out, reporting_split
+from paddlecnn.data.pictures import Indices, Notify, Pictures, labels_of, load, report_unreadable
+from paddlecnn.data.record import DataRecord, make_record
+from paddlecnn.data.splits import bundles, choose
+from paddlecnn.errors import PaddleCNNError, UsageError
+
+__all__ = ["DataRecord", "Pictures", "PreparedData", "held_out", "prepare"]
+
+SHARE = 0.1
+LEAST_VALIDATION = 100
+"""Fewer pictures than this are too few to choose anything by."""
+MOST_VALIDATION = 1000
+
+
+@dataclass(frozen=True)
+class PreparedData:
+    classes: list[str]
+    preprocessing: Preprocessing
+    mirror: bool
+    train: Pictures
+    validation: Pictures | None
+    test: Pictures
+    record: DataRecord
+
+
+def prepare(
+    dataset: Dataset,
+    preprocessing: Preprocessing,
+    *,
+    validation: float | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    notify: Notify = lambda message: None,
+) -> PreparedData:
+    """Decode a data set, and make the splits that it lacks.
+
+    `validation` is the share to set aside: 0 for none, or None for a tenth, between 100 and 1,000
+    pictures or else none. `limit` is the number of training pictures.
+    """
+    if validation is not None and not 0 <= validation < 1:
+        raise UsageError(f"--validation is a share from 0 up to 1, such as 0.1, not {validation}.")
+    check_trainable(dataset)
+    describe(dataset, notify)
+    # The splits of the data set's own that serve this run, by what they serve as.
+    own = {"test": name} if (name := reporting_split(dataset)) else {}
+    if validation != 0 and name == "test" and dataset.splits.get("validation"):
+        own["validation"] = "validation"
+    share = 0 if "validation" in own else validation
+
+    total = len(dataset.splits["train"])
+    limit = limit if limit and limit < total else None
+    wanted = _sizes_for_limit(limit, share, dataset, "test" not in own) if limit else {}
+    chosen = _shrunk(dataset, "train", limit + sum(wanted.values()), seed) if limit else None
+    train, preprocessing = load_settled(dataset, preprocessing, notify, chosen)
+    report_unreadable(train, "train", notify)
+
+    held = {}
+    for role, name in own.items():
+        count = round(len(dataset.splits[name]) * (limit or total) / total)
+        part = _shrunk(dataset, name, max(count, len(dataset.classes)), seed)
+        held[role] = load(dataset, name, preprocessing, notify, part)
+        report_unreadable(held[role], name, notify)
+        _report_leak(train, held[role], name, notify)
+    if chosen is None:
+        wanted = {} if "test" in own else {"test": _test_size(len(train), dataset)}
+        wanted["validation"] = _validation_size(len(train) - sum(wanted.values()), share)
+    for role, count in wanted.items():
+        train, aside = set_aside(train, count, seed)
+        if len(aside):
+            held[role] = aside
+    if "test" not in held:
+        raise PaddleCNNError(
+            "No picture can be set aside for testing, since each class needs all that it has. "
+            "Add more pictures that are not copies of each other, or a test split."
+        )
+    if limit and len(train) > limit:
+        train = train.subset(choose(np.arange(len(train), dtype="u8"), train.labels, limit, seed))
+
+    splits = {"train": train, **dict(sorted(held.items(), reverse=True))}
+    origins = {role: "" if own.get(role) == role else " (set aside)" for role in held}
+    if own.get("test") == "validation":
+        origins["test"] = " (the validation split)"
+    sizes = (f"{len(part):,} {role}{origins.get(role, '')}" for role, part in splits.items())
+    notify(f"Pictures: {', '.join(sizes)}.")
+    contents = {role: (part.hashes, part.labels) for role, part in splits.items()}
+    record = make_record(dataset, contents, own_test_split="test" in own and not limit)
+    return PreparedData(
+        list(dataset.classes), preprocessing, dataset.mirror,
+        train, held.get("validation"), held["test"], record,
+    )  # fmt: skip
+
+
+def check_trainable(dataset: Dataset) -> None:
+    if not dataset.splits.get("train"):
+        raise PaddleCNNError(f"Found {dataset.layout}, but no pictures to train on.")
+    used = np.unique(labels_of(dataset.splits["train"], dataset))
+    if len(used) < 2:
+        raise PaddleCNNError(
+            f"Found {dataset.layout} with only one class, '{dataset.classes[used[0]]}'. "
+            "A classifier needs at least two: put each class's pictures in a folder of its own."
+        )
+
+
+def describe(dataset: Dataset, notify: Notify) -> None:
+    notify(
+        f"Found {dataset.layout}, with {len(dataset.classes):,} classes: {listed(dataset.classes)}."
+    )
+    for note in dataset.notes:
+        notify(note)
+
+
+def load_settled(
+    dataset: Dataset, preprocessing: Preprocessing, notify: Notify, chosen: Indices | None = None
+) -> tuple[Pictures, Preprocessing]:
+    """The training pictures, and the preprocessing with the depth that their brightest one needs."""
+    pictures = load(dataset, "train", preprocessing, notify, chosen)
+    if not pictures.peak or preprocessing.depth:
+        return pictures, preprocessing
+    preprocessing = replace(preprocessing, depth=depth_for(pictures.peak))
+    notify(f"The 16-bit pictures reach {pictures.peak:,}: read as {preprocessing.depth}-bit data.")
+    return load(dataset, "train", preprocessing, notify, chosen), preprocessing
+
+
+def set_aside(pictures: Pictures, count: int, seed: int) -> tuple[Pictures, Pictures]:
+    """The rest, and about `count` pictures that share no copy or group with the rest."""
+    if not count:
+        return pictures, pictures.subset(np.arange(0))
+    names = bundles(pictures.hashes, pictures.groups)
+    aside = choose(names, pictures.labels, count, seed, leave_one=True)
+    return pictures.subset(~aside), pictures.subset(aside)
+
+
+def _test_size(total: int, dataset: Dataset) -> int:
+    """A tenth, or up to a fifth if that gives each class a picture."""
+    return max(1, round(total * SHARE), min(len(dataset.classes), total // 5))
+
+
+def _validation_size(total: int, share: float | None) -> int:
+    if share is not None:
+        return max(1, round(total * share)) if share else 0
+    count = min(round(total * SHARE), MOST_VALIDATION)
+    return count if count >= LEAST_VALIDATION else 0
+
+
+def _sizes_for_limit(
+    limit: int, share: float | None, dataset: Dataset, test: bool
+) -> dict[str, int]:
+    """How many pictures to take besides the `limit`, so that the usual shares leave that many."""
+    validation = _validation_size(round(limit / (1 - (SHARE if share is None else share))), share)
+    sizes = {"test": _test_size(round((limit + validation) / (1 - SHARE)), dataset)} if test else {}
+    return sizes | {"validation": validation}
+
+
+def _shrunk(dataset: Dataset, split: str, count: int, seed: int) -> Indices | None:
+    """Which samples of a split to keep, or None for all. No file is read to decide."""
+    samples = dataset.splits[split]
+    if count >= len(samples):
+        return None
+    if isinstance(samples, ArraySamples):
+        names = np.arange(len(samples), dtype=np.uint64)
+    else:
+        names = np.array([text_hash(sample.id) for sample in samples], np.uint64)
+    return np.flatnonzero(choose(names, labels_of(samples, dataset), count, seed))
+
+
+def _report_leak(train: Pictures, other: Pictures, split: str, notify: Notify) -> None:
+    if shared := int(np.isin(other.hashes, train.hashes).sum()):
+        notify(
+            f"{shared:,} of the {len(other):,} {split} pictures are copies of training pictures, "
+            "which flatters the score. `paddlecnn data check` lists them."
+        )

@@ -1,0 +1,1 @@
+"""The built-in readers, a file for each format. They use only `paddlecnn.plugin`."""
