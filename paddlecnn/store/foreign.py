@@ -1,0 +1,45 @@
+"""Says what a path is, when it was given as a model directory and is not one."""
+
+from pathlib import Path
+
+_WANTED = "Give a folder that `paddlecnn train` wrote."
+# Each kind of export, the files that give it away, and what runs it. The first match wins.
+_EXPORTS = (
+    ("a `paddlecnn export`", ("sample_expected.json",), "Its README.md says how to run it."),
+    (
+        "a PaddleX or PaddleClas export",
+        ("inference.yml", "model.yml", "infer_cfg.yml", "inference_cls.yaml"),
+        "Run it with PaddleX or PaddleClas.",
+    ),
+    (
+        "a PaddleClas export, or another bare Paddle inference model",
+        ("*.pdiparams", "*.pdmodel", "__model__"),
+        "Run it with PaddleClas or paddle.inference; if it came from paddlecnn, its model.json "
+        "is missing.",
+    ),
+    (
+        "a PaddleClas or other Paddle training checkpoint",
+        ("*.pdparams",),
+        "Load it with the code that trained it.",
+    ),
+)
+
+
+def why_no_model(folder: Path) -> str:
+    if not folder.exists():
+        return f"There is no model directory at {folder}. {_WANTED}"
+    if not folder.is_dir():
+        if (folder.parent / "model.json").is_file():
+            return f"{folder} is a file. Give the model directory itself: {folder.parent}"
+        return f"{folder} is a file, and the model directory comes first. {_WANTED}"
+    if (folder / "checkpoint").is_dir():
+        return (
+            f"{folder} is an unfinished run. If it has stopped, finish it with: "
+            f'paddlecnn train --resume --out "{folder}"'
+        )
+    for kind, patterns, remedy in _EXPORTS:
+        if any(any(folder.glob(pattern)) for pattern in patterns):
+            return f"{folder} looks like {kind}, not a paddlecnn model directory. {remedy}"
+    inner = sorted(path.parent for path in folder.glob("*/model.json"))
+    hint = f" Did you mean {inner[-1]}?" if inner else ""
+    return f"{folder} is not a model directory: it has no paddlecnn model.json. {_WANTED}{hint}"
