@@ -31,6 +31,8 @@ class Author:
                 error.args = (f"{error} (From the {self.title}{self._line(error)}.)",)
             raise
         except (Exception, SystemExit) as error:
+            if isinstance(error, OSError) and self.package == "paddlecnn":
+                raise  # A built-in reader met a file that it may not read, which is no fault of its.
             cause = f"{type(error).__name__}: {error}"
             raise PluginError(f"The {self.title} failed{self._line(error)}: {cause}") from error
 

@@ -1,5 +1,6 @@
 """Which plugins are installed, read from their distributions' metadata alone."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
@@ -86,7 +87,8 @@ def find(kind: Kind, name: str) -> Plugin:
     return matches[0]
 
 
-def usable_name(plugin: Plugin, among: list[Plugin]) -> str:
-    """The shortest name that finds the plugin."""
-    shared = sum(other.name == plugin.name for other in among) > 1
-    return plugin.qualified_name if shared else plugin.name
+def by_usable_name(kind: Kind) -> dict[str, Plugin]:
+    """The installed plugins, each under the shortest name that finds it."""
+    plugins = installed(kind)
+    uses = Counter(plugin.name for plugin in plugins)
+    return {p.name if uses[p.name] == 1 else p.qualified_name: p for p in plugins}

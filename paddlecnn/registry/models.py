@@ -29,7 +29,10 @@ class LayerFactory:
     def __call__(self, input: InputShape, num_classes: int) -> Any:
         model = load_model(self.plugin, self.options)
         with model.author.blamed():
-            return model.function(input, num_classes, **model.arguments)
+            layer = model.function(input, num_classes, **model.arguments)
+        if hasattr(layer, "forward"):
+            layer.forward = model.author.blamed()(layer.forward)
+        return layer
 
 
 @dataclass(frozen=True)

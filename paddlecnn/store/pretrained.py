@@ -1,0 +1,93 @@
+"""Find published weights, and fit them to a graph."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+from safetensors import SafetensorError, safe_open
+
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.graph import ops
+from paddlecnn.graph.declarations import Pretrained
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.ops import format_shape
+
+HUB_SECONDS = 5
+"""How long the hub has to answer before it counts as unreachable."""
+
+
+def find_pretrained(declared: Pretrained | None, source: Path | None = None) -> Path:
+    """The user's file; or the declared one, from `PADDLECNN_DATA`, the hub's cache or the hub."""
+    if source is not None:
+        file = source / (declared or Pretrained).file if source.is_dir() else source
+        if not file.is_file():
+            raise PaddleCNNError(f"There is no weights file {file}.")
+        return file
+    if declared is None:
+        raise PaddleCNNError(
+            "This model declares no pretrained weights. Give a .safetensors file of its "
+            "parameters, or choose a model that has them, such as mobilenetv3-small or resnet18."
+        )
+    folder = os.environ.get("PADDLECNN_DATA")
+    if folder and (file := Path(folder, declared.repository, declared.file)).is_file():
+        return file
+    return _from_hub(declared, folder)
+
+
+def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Graph) -> Weights:
+    """A value for each of the graph's parameters, but for a head made for other classes."""
+    file = find_pretrained(declared, source)
+    try:
+        with safe_open(file, framework="numpy") as tensors:
+            names = graph.parameters.keys() & set(tensors.keys())
+            found = {name: tensors.get_tensor(name).astype(np.float32) for name in names}
+    except (SafetensorError, TypeError) as error:
+        raise PaddleCNNError(
+            f"{file} is not a whole .safetensors file of float32 or float16 weights ({error}). "
+            "Download it again; PyTorch's .pth and .bin files are pickles, and are never opened."
+        ) from None
+    _fit_to_grey(found, graph)
+
+    def fits(name: str) -> bool:
+        return name in found and found[name].shape == graph.parameters[name].shape
+
+    head = [p.name for p in graph.parameters_of(graph.head)] if graph.head else []
+    wanted = [name for name in graph.parameters if name not in head or all(map(fits, head))]
+    if misfits := [name for name in wanted if not fits(name)]:
+        name = misfits[0]
+        held = f"is {format_shape(found[name].shape)}" if name in found else "is missing"
+        raise PaddleCNNError(
+            f"{file} holds another network: {len(misfits)} of this model's {len(wanted)} "
+            f"parameters do not match. The first, '{name}', should be "
+            f"{format_shape(graph.parameters[name].shape)} and {held}."
+        )
+    return {name: found[name] for name in wanted}
+
+
+def _fit_to_grey(weights: Weights, graph: Graph) -> None:
+    """A grey picture is three equal channels, so the first filters' three planes add up."""
+    first = next((node for node in graph.nodes if isinstance(node.op, ops.Conv)), None)
+    name = f"{first.name}.weight" if first else ""
+    if graph.input[0] == 1 and name in weights and weights[name].shape[1:2] == (3,):
+        weights[name] = weights[name].sum(axis=1, keepdims=True)
+
+
+def _from_hub(declared: Pretrained, folder: str | None) -> Path:
+    import huggingface_hub as hub
+
+    repository, file = declared.repository, declared.file
+    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+        return Path(cached)
+    url = hub.hf_hub_url(repository, file)
+    try:
+        # The download retries, and lets the environment lengthen its timeouts; this call does not.
+        hub.get_hf_file_metadata(url, timeout=HUB_SECONDS)
+        return Path(hub.hf_hub_download(repository, file))
+    except Exception as error:  # The HTTP client, and so its errors, change with the hub's version.
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        place = Path(folder or "FOLDER", repository, file)
+        raise PaddleCNNError(
+            f"Could not download {url} ({cause}).\n"
+            "Set HF_ENDPOINT to the address of a Hugging Face mirror, or fetch the file on another "
+            f"machine and put it at {place}{'' if folder else ', with PADDLECNN_DATA=FOLDER'}."
+        ) from error
