@@ -113,8 +113,8 @@ def _digest(data: Any) -> str:
 def _place(samples: Sequence[Sample]) -> str | None:
     """The folder that the files share, if they are files."""
     ends = [samples[0].source, samples[-1].source]
-    paths = [Path(end).absolute().parent.parts for end in ends if isinstance(end, str | Path)]
-    return "/".join(os.path.commonprefix(paths)) if paths else None
+    above = [set(Path(end).absolute().parents) for end in ends if isinstance(end, str | Path)]
+    return max(map(str, set.intersection(*above)), key=len, default=None) if above else None
 
 
 def _stamps(samples: Sequence[Sample]) -> Hashes:

@@ -121,6 +121,7 @@ class ReaderInfo:
     recognises: Callable[[Path], bool] | None = None
     version: str = "1"
     order: int = 100
+    example: Callable[[Path], Path] | None = None
 
 
 def reader(
@@ -128,14 +129,16 @@ def reader(
     recognises: Callable[[Path], bool] | None = None,
     version: str = ReaderInfo.version,
     order: int = ReaderInfo.order,
+    example: Callable[[Path], Path] | None = None,
 ) -> Callable[[Function], Function]:
     """Declare how a reader knows its files, so that `--data PATH` finds it.
 
     Readers are asked from the lowest `order` up. A new `version` sets the cached pictures aside.
+    `example` writes a tiny data set into a folder and returns its path, for `plugins check`.
     """
 
     def declare(function: Function) -> Function:
-        vars(function)["paddlecnn_reader"] = ReaderInfo(recognises, version, order)
+        vars(function)["paddlecnn_reader"] = ReaderInfo(recognises, version, order, example)
         return function
 
     return declare

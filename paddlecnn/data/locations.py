@@ -1,4 +1,4 @@
-"""Where a model's data lies on this machine. A model directory holds no paths, so the cache does."""
+"""Where a model's data lies on this machine: kept in the cache, since a model holds no paths."""
 
 import json
 from contextlib import suppress

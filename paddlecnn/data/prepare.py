@@ -124,7 +124,7 @@ def describe(dataset: Dataset, notify: Notify) -> None:
 def load_settled(
     dataset: Dataset, preprocessing: Preprocessing, notify: Notify, chosen: Indices | None = None
 ) -> tuple[Pictures, Preprocessing]:
-    """The training pictures, and the preprocessing with the depth that their brightest one needs."""
+    """The training pictures, and the preprocessing with the depth that they need."""
     pictures = load(dataset, "train", preprocessing, notify, chosen)
     if not pictures.peak or preprocessing.depth:
         return pictures, preprocessing
