@@ -79,6 +79,15 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
         every = (parameter for node in self.nodes for parameter in self.parameters_of(node))
         return {parameter.name: parameter for parameter in every}
 
+    @cached_property
+    def readers(self) -> dict[str, list[Node]]:
+        """The nodes that read each tensor."""
+        readers: dict[str, list[Node]] = {name: [] for name in self.shapes}
+        for node in self.nodes:
+            for name in node.inputs:
+                readers[name].append(node)
+        return readers
+
     @property
     def output(self) -> str:
         return self.nodes[-1].name

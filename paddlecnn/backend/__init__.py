@@ -1,0 +1,1 @@
+"""All that touches Paddle: start-up, places, lowerings, optimisers and the predictor."""

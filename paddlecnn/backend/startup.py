@@ -1,0 +1,40 @@
+"""Imports Paddle, quietly and with our settings. Every backend module takes `paddle` from here."""
+
+import signal
+import sys
+import threading
+import warnings
+import zlib  # noqa: F401  # Paddle 2.6 carries a zlib of its own, which crashes if it loads first.
+from typing import Any
+
+from paddlecnn.backend import settings
+from paddlecnn.errors import PaddleCNNError
+
+__all__ = ["Variable", "paddle"]
+
+Variable = Any
+"""A tensor in a static program."""
+
+
+def _start() -> Any:
+    settings.require_paddle()
+    settings.apply()
+    first = "paddle" not in sys.modules
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    try:
+        with warnings.catch_warnings():
+            if not settings.current.verbose:
+                warnings.simplefilter("ignore")
+            import paddle
+    except (ImportError, OSError) as error:
+        raise PaddleCNNError(
+            f"PaddlePaddle does not import: {error}\nRun `paddlecnn doctor` for the remedy."
+        ) from error
+    if first:  # The import has put its own handlers in the place of the caller's.
+        paddle.disable_signal_handler()
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
+    return paddle
+
+
+paddle = _start()

@@ -1,0 +1,53 @@
+"""What a training step is fed, and the loss that it lowers."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.startup import Variable, paddle
+from paddlecnn.graph import ops
+from paddlecnn.graph.graph import IMAGES, Graph
+
+TARGETS = "targets"
+
+
+class Feeds:
+    """The inputs of the program that is being built.
+
+    A target is a row of probabilities. Dropout masks are fed too, which makes them the same on
+    every place and lowering, and a function of the seed and the step alone.
+    """
+
+    def __init__(self, graph: Graph, pictures: int) -> None:
+        data = paddle.static.data
+        self.images = data(IMAGES, [pictures, *graph.input], "uint8")
+        self.targets = data(TARGETS, [pictures, *graph.shapes[graph.output]], "float32")
+        self.masks = {
+            name: data(f"{name}.mask", [pictures, *graph.shapes[name]], "float32")
+            for name in _dropout_rates(graph)
+        }
+
+    def loss_gradient(self, logits: Variable) -> Variable:
+        """The gradient of the mean cross-entropy with respect to the logits."""
+        errors = paddle.nn.functional.softmax(logits) - self.targets
+        gradient = paddle.scale(errors, 1 / self.targets.shape[0])
+        gradient.stop_gradient = True
+        return gradient
+
+
+def feed_for(
+    graph: Graph,
+    images: NDArray[np.uint8],
+    targets: NDArray[np.float32],
+    random: np.random.Generator,
+) -> dict[str, NDArray[Any]]:
+    feed: dict[str, NDArray[Any]] = {IMAGES: images, TARGETS: targets}
+    for name, rate in _dropout_rates(graph).items():
+        kept = random.random((len(images), *graph.shapes[name]), np.float32) >= rate
+        feed[f"{name}.mask"] = kept * np.float32(1 / (1 - rate))
+    return feed
+
+
+def _dropout_rates(graph: Graph) -> dict[str, float]:
+    return {node.name: node.op.rate for node in graph.nodes if isinstance(node.op, ops.Dropout)}

@@ -1,0 +1,54 @@
+"""Activations and their slopes, without comparisons or casts, which Paddle does a value at a time."""
+
+from collections.abc import Callable
+from math import pi, sqrt
+
+from paddlecnn.backend.plain import ACTIVATIONS
+from paddlecnn.backend.startup import Variable, paddle
+from paddlecnn.backend.tuned.tape import Tape, Value
+
+scale = paddle.scale
+
+
+def _positive(x: Variable) -> Variable:
+    """1 where x > 0, else 0. Heaviside's second argument is its value at zero."""
+    return paddle.heaviside(x, x)
+
+
+def _between(y: Variable, top: float) -> Variable:
+    return _positive(y) * _positive(scale(y, -1, top))
+
+
+def _hard_swish_slope(x: Variable, y: Variable) -> Variable:
+    inside = paddle.clip(x, -3.0, 3.0)
+    # Outside -3..3 the clipped parabola's slope is off by a half: -1/2 below, and 3/2 above.
+    beyond = _positive(scale(inside, 1, 3)) - _positive(scale(inside, -1, 3))
+    return scale(inside - scale(beyond, 1.5), 1 / 3, 0.5)
+
+
+def _gelu_slope(x: Variable, y: Variable) -> Variable:
+    scaled = scale(x, 1 / sqrt(2))
+    bell = paddle.exp(scale(paddle.square(scaled), -1))
+    return scale(paddle.erf(scaled), 0.5, 0.5) + scale(bell * scaled, 1 / sqrt(pi))
+
+
+def _silu_slope(x: Variable, y: Variable) -> Variable:
+    sigmoid = scale(paddle.tanh(scale(x, 0.5)), 0.5, 0.5)
+    return sigmoid + y * scale(sigmoid, -1, 1)
+
+
+SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
+    "relu": lambda x, y: _positive(y),
+    "relu6": lambda x, y: _between(y, 6),
+    "gelu": _gelu_slope,
+    "silu": _silu_slope,
+    "sigmoid": lambda x, y: y * scale(y, -1, 1),
+    "tanh": lambda x, y: scale(paddle.square(y), -1, 1),
+    "hard_swish": _hard_swish_slope,
+    "hard_sigmoid": lambda x, y: scale(_between(y, 1), 1 / 6),
+}
+
+
+def activate(tape: Tape, x: Value, function: str) -> Value:
+    y = ACTIVATIONS[function](x.variable)
+    return tape.record(y, (x, lambda g: g * SLOPES[function](x.variable, y)))

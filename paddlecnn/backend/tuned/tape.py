@@ -1,0 +1,164 @@
+"""Reverse-mode differentiation while a program is built: each primitive records its own adjoint."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.session import Session
+from paddlecnn.backend.startup import Variable, paddle
+from paddlecnn.backend.versions import scale_channels, take_rows
+
+PADDING = -1
+"""The row number that selects zeros."""
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor on the tape. It is `tracked` if a trainable parameter feeds it."""
+
+    variable: Variable
+    tracked: bool = False
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.variable.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+
+Adjoint = Callable[[Variable], Variable]
+JointAdjoint = Callable[[list[Variable]], Sequence[Variable | None]]
+
+
+def reshaped(x: Variable, *shape: int) -> Variable:
+    """A reshape, unless it would change nothing: Paddle copies a tensor that has other readers."""
+    rest = prod(x.shape) // abs(prod(shape))
+    wanted = [rest if side == -1 else side for side in shape]
+    return x if list(x.shape) == wanted else paddle.reshape(x, wanted)
+
+
+def total(terms: Sequence[Variable]) -> Variable:
+    return reduce(paddle.add, terms)
+
+
+class Tape:
+    def __init__(self, session: Session) -> None:
+        self.constant = session.constant
+        self._steps: list[tuple[Sequence[Value], Sequence[Value], JointAdjoint]] = []
+
+    def record(self, result: Variable, *edges: tuple[Value, Adjoint]) -> Value:
+        """A result, with each input and the function that carries a gradient back to it."""
+
+        def adjoint(gradients: list[Variable]) -> list[Variable | None]:
+            return [back(gradients[0]) if x.tracked else None for x, back in edges]
+
+        return self.record_many([result], [x for x, _ in edges], adjoint)[0]
+
+    def record_many(
+        self, results: Sequence[Variable], inputs: Sequence[Value], adjoint: JointAdjoint
+    ) -> list[Value]:
+        tracked = any(x.tracked for x in inputs)
+        outputs = [Value(result, tracked) for result in results]
+        if tracked:
+            self._steps.append((outputs, inputs, adjoint))
+        return outputs
+
+    def gradients(self, output: Value, seed: Variable) -> dict[Value, Variable]:
+        """Add the backward pass to the program, and return the gradients of the leaves."""
+        found = {output: seed}
+        for outputs, inputs, adjoint in reversed(self._steps):
+            if outputs[0] not in found:
+                continue
+            arriving = [reshaped(found.pop(y), *y.shape) for y in outputs]
+            for x, gradient in zip(inputs, adjoint(arriving), strict=True):
+                if x.tracked and gradient is not None:
+                    if x in found:
+                        gradient = reshaped(found[x], *x.shape) + reshaped(gradient, *x.shape)
+                    found[x] = gradient
+        return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
+
+    def view(self, x: Value, *shape: int) -> Value:
+        result = reshaped(x.variable, *shape)
+        return x if result is x.variable else self.record(result, (x, lambda g: g))
+
+    def transpose(self, x: Value, *axes: int) -> Value:
+        moved = [axis for axis in axes if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return self.view(x, *(x.shape[axis] for axis in axes))
+        back = np.argsort(axes).tolist()
+        result = paddle.transpose(x.variable, list(axes))
+        return self.record(result, (x, lambda g: paddle.transpose(g, back)))
+
+    def matmul(self, a: Value, b: Value, transpose_a: bool = False) -> Value:
+        """The product of two matrices, or of two equally long stacks of them."""
+
+        def to_a(g: Variable) -> Variable:
+            pair = (b.variable, g) if transpose_a else (g, b.variable)
+            return paddle.matmul(*pair, transpose_y=True)
+
+        def to_b(g: Variable) -> Variable:
+            return paddle.matmul(a.variable, g, transpose_x=not transpose_a)
+
+        result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
+        return self.record(result, (a, to_a), (b, to_b))
+
+    def mix(self, matrix: NDArray[Any], x: Value) -> Value:
+        """A constant matrix times x, viewed with as many rows as the matrix has columns."""
+        rows = self.view(x, matrix.shape[1], -1)
+        result = paddle.matmul(self.constant(matrix), rows.variable)
+        return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
+
+    def select(self, x: Value, count: int, rows: NDArray[Any]) -> Value:
+        """The given rows of x, viewed as `count` rows. A row may repeat, or be PADDING."""
+        x = self.view(x, count, -1)
+        rows = rows.ravel()
+        if np.array_equal(rows, np.arange(count)):
+            return x
+        used = np.flatnonzero(rows != PADDING)
+
+        def scatter(g: Variable) -> Variable:
+            inverse = np.full(count, PADDING)
+            inverse[rows[used]] = used
+            if np.count_nonzero(inverse != PADDING) == len(used):  # No row repeats.
+                return self._rows(g, inverse)
+            # Padding's gradient is added to a spare row, which is then dropped.
+            spare = int(len(used) < len(rows))
+            zeros = paddle.zeros([count + spare, x.shape[1]], "float32")
+            targets = self.constant(np.where(rows == PADDING, count, rows)[:, None])
+            sums = paddle.scatter_nd_add(zeros, targets, g)
+            return paddle.slice(sums, [0], [0], [count]) if spare else sums
+
+        return self.record(self._rows(x.variable, rows), (x, scatter))
+
+    def _rows(self, x: Variable, rows: NDArray[Any]) -> Variable:
+        return take_rows(x, self.constant(np.where(rows == PADDING, x.shape[0], rows)))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        bounds = np.cumsum([0] + [part.shape[axis] for part in parts]).tolist()
+
+        def cut(index: int) -> Adjoint:
+            return lambda g: paddle.slice(g, [axis], [bounds[index]], [bounds[index + 1]])
+
+        result = paddle.concat([part.variable for part in parts], axis)
+        return self.record(result, *((part, cut(index)) for index, part in enumerate(parts)))
+
+    def channel_sums(self, x: Variable) -> Variable:
+        """The sum over every axis but the last, an axis at a time to keep the rounding small."""
+        *leading, channels = x.shape
+        for side in leading:
+            if side > 1:
+                x = paddle.matmul(self.constant(np.ones((1, side))), reshaped(x, side, -1))
+        return reshaped(x, channels)
+
+    def add_bias(self, x: Value, bias: Value) -> Value:
+        result = scale_channels(x.variable, self.constant(np.ones(bias.size)), bias.variable)
+        return self.record(result, (x, lambda g: g), (bias, self.channel_sums))

@@ -1,0 +1,39 @@
+"""The matrices of Winograd's minimal filtering (Lavin and Gray, 2016), by Toom-Cook's method.
+
+For a tile d and a filter g, the correlation is `outputs @ ((filters @ g) * (inputs @ d))`.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Reciprocal pairs keep the matrices well conditioned; past these, float32 would lose too much.
+POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
+MOST_POINTS = len(POINTS) + 1
+
+
+class Transforms(NamedTuple):
+    inputs: NDArray[np.float64]
+    filters: NDArray[np.float64]
+    outputs: NDArray[np.float64]
+
+
+def _vandermonde(points: int, powers: int) -> NDArray[np.float64]:
+    """Evaluates a polynomial at so many points, the last of them infinity."""
+    finite = np.vander(np.array(POINTS[: points - 1], np.float64), powers, increasing=True)
+    return np.vstack([finite, np.eye(powers)[-1]])
+
+
+def _along_one_axis(tile: int, kernel: int) -> Transforms:
+    points = tile + kernel - 1
+    inputs = np.linalg.inv(_vandermonde(points, points)).T
+    inputs[np.abs(inputs) < 1e-12] = 0
+    return Transforms(inputs, _vandermonde(points, kernel), _vandermonde(points, tile).T)
+
+
+@cache
+def transforms(tile: tuple[int, int], kernel: tuple[int, int]) -> Transforms:
+    """Both axes at once, for a tile flattened row by row."""
+    return Transforms(*map(np.kron, *map(_along_one_axis, tile, kernel)))

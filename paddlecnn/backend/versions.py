@@ -1,0 +1,83 @@
+"""Where Paddle 2.6 and 3.x differ. The two have different program formats and kernel calls."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from paddlecnn.backend.startup import Variable, paddle
+
+VERSION: str = paddle.__version__
+PADDLE_3 = int(VERSION.split(".")[0]) >= 3
+
+_building = threading.RLock()
+
+
+@contextmanager
+def static_mode() -> Iterator[None]:
+    """Build programs, one thread at a time, and then give the caller's mode back."""
+    with _building:
+        was_dynamic = paddle.in_dynamic_mode()
+        paddle.enable_static()
+        try:
+            yield
+        finally:
+            if was_dynamic:
+                paddle.disable_static()
+
+
+def scale_channels(x: Variable, scale: Variable, shift: Variable) -> Variable:
+    """x * scale + shift along the last axis, five times as fast as a broadcast on the CPU."""
+    if PADDLE_3:
+        return paddle._C_ops.affine_channel(x, scale, shift, "NHWC")
+    out = x.block.create_var(dtype=x.dtype)
+    _append(
+        "affine_channel", {"X": x, "Scale": scale, "Bias": shift}, {"Out": out}, data_layout="NHWC"
+    )
+    return out
+
+
+def take_rows(x: Variable, rows: Variable) -> Variable:
+    """Rows of a matrix, and zeros for the row number just past its last.
+
+    The embedding kernel fills its padding row without reading it, so that row need not exist.
+    """
+    if PADDLE_3:
+        return paddle._C_ops.embedding(rows, x, x.shape[0], False)
+    out = x.block.create_var(dtype=x.dtype)
+    _append("lookup_table_v2", {"Ids": rows, "W": x}, {"Out": out}, padding_idx=x.shape[0])
+    return out
+
+
+def adam_update(
+    weight: Variable,
+    gradient: Variable,
+    rate: Variable,
+    moments: tuple[Variable, Variable],
+    powers: tuple[Variable, Variable],
+    betas: tuple[float, float],
+    epsilon: float,
+    decay: float,
+) -> None:
+    """One AdamW step, in place. `powers` holds each beta to the power of the step's number."""
+    if PADDLE_3:
+        paddle._C_ops.adamw_(
+            weight, gradient, rate, *moments, None, *powers, None, None,
+            *betas, epsilon, 1.0, decay, decay > 0, False, 1000, False, True, False,
+        )  # fmt: skip
+        return
+    state = {"Param": weight, "Moment1": moments[0], "Moment2": moments[1]}
+    inputs = {"Grad": gradient, "LearningRate": rate, "Beta1Pow": powers[0], "Beta2Pow": powers[1]}
+    unused = {f"Beta{n}PowOut": weight.block.create_var(dtype="float32") for n in (1, 2)}
+    _append(
+        "adamw", state | inputs, {f"{slot}Out": value for slot, value in state.items()} | unused,
+        beta1=betas[0], beta2=betas[1], epsilon=epsilon, coeff=decay, with_decay=decay > 0,
+        use_global_beta_pow=True,
+    )  # fmt: skip
+
+
+def _append(
+    kind: str, inputs: dict[str, Variable], outputs: dict[str, Variable], **attrs: Any
+) -> None:
+    block = paddle.static.default_main_program().current_block()
+    block.append_op(type=kind, inputs=inputs, outputs=outputs, attrs=attrs)
