@@ -128,7 +128,7 @@ def _stamp(source: Source) -> int:
     if isinstance(source, bytes):
         return content_hash(source)
     if not isinstance(source, str | os.PathLike):
-        return content_hash(source) ^ text_hash(str(np.shape(source)))
+        return content_hash(source) ^ text_hash(str(np.asarray(source).shape))
     try:
         status = os.stat(source)  # noqa: PTH116  (making a Path costs more than the call)
     except (OSError, ValueError):
@@ -149,7 +149,7 @@ def _open(entry: Path, preprocessing: Preprocessing) -> tuple[CachedPixels, Fact
 
 def _any_mended(samples: Sequence[Sample], facts: Facts, preprocessing: Preprocessing) -> bool:
     """A file may become readable without changing, as when the HEIC extra is installed."""
-    unreadable = (samples[row].source for row in np.flatnonzero(~facts["readable"]))
+    unreadable = (samples[row].source for row in np.flatnonzero(~facts["readable"]).tolist())
     return any(not isinstance(examine(source, preprocessing), BadImage) for source in unreadable)
 
 

@@ -158,10 +158,10 @@ def _upright(
     held = size if image.info.get("progressive") else image.size
     if held[0] * held[1] > _LARGE_PIXELS:
         stack.enter_context(_one_large_picture)
-    if (values := formats.wide_pixels(image, file)) is None:
+    if (wide := formats.wide_pixels(image, file)) is None:
         plain = formats.flattened(image)
     else:
-        plain, peak = formats.narrowed(values, depth, image.info.get("transparency"))
+        plain, peak = formats.narrowed(wide, depth, image.info.get("transparency"))
     image.load()  # First, since Pillow turns a TIFF itself as it loads, and then drops the tag.
     turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
     return (plain if turn is None else plain.transpose(turn)), size, peak

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,12 +33,12 @@ class Published:
         paths = (Path(root, name).expanduser() for name in names) if root else ()
         return next((path for path in paths if path.exists()), None)
 
-    def fetch(self, also: Sequence[Path] = ()) -> Path:
+    def fetch(self) -> Path:
         """A folder that has all the files, with the right checksums."""
         import pooch
 
         ours = cache_folder() / "downloads" / self.name
-        for folder in (Path.home() / ".cache/paddle/dataset" / self.name, *also, ours):
+        for folder in (Path.home() / ".cache/paddle/dataset" / self.name, ours):
             missing = [
                 file
                 for file, checksum in self.files.items()

@@ -70,7 +70,7 @@ def wide_pixels(image: Image.Image, file: IO[bytes] | None) -> NDArray[Any] | No
         tile._replace(args=(swapped, *tile.args[1:]) if isinstance(tile.args, tuple) else swapped)
         for tile in again.tile
     ]
-    return high << 8 | np.asarray(again)
+    return np.asarray(high << 8 | np.asarray(again))
 
 
 def depth_for(peak: int) -> int:

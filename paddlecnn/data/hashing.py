@@ -44,7 +44,7 @@ def row_hashes(images: NDArray[np.generic]) -> Hashes:
 
 def scrambled(values: Hashes, seed: int) -> Hashes:
     """A seeded, one-to-one shuffle of 64-bit values (the last step of SplitMix64)."""
-    mixed = values + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % (1 << 64))
+    mixed: Hashes = values + np.uint64((seed + 1) * 0x9E3779B97F4A7C15 % (1 << 64))
     mixed = (mixed ^ mixed >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
     return mixed ^ mixed >> np.uint64(31)

@@ -62,7 +62,7 @@ class Pictures:
         return np.ascontiguousarray(self.pixels[self.rows[chosen]])
 
     def source(self, index: int) -> Source:
-        return self.samples[self.rows[index]].source
+        return self.samples[int(self.rows[index])].source
 
     @property
     def ids(self) -> list[str]:

@@ -40,6 +40,7 @@ def prepare(
     preprocessing: Preprocessing,
     *,
     validation: float | None = None,
+    test: float = SHARE,
     limit: int | None = None,
     seed: int = 0,
     notify: Notify = lambda message: None,
@@ -47,7 +48,8 @@ def prepare(
     """Decode a data set, and make the splits that it lacks.
 
     `validation` is the share to set aside: 0 for none, or None for a tenth, between 100 and 1,000
-    pictures or else none. `limit` is the number of training pictures.
+    pictures or else none. `test` is the share to set aside if the data has no test split.
+    `limit` is the number of training pictures.
     """
     if validation is not None and not 0 <= validation < 1:
         raise UsageError(f"--validation is a share from 0 up to 1, such as 0.1, not {validation}.")
@@ -61,20 +63,20 @@ def prepare(
 
     total = len(dataset.splits["train"])
     limit = limit if limit and limit < total else None
-    wanted = _sizes_for_limit(limit, share, dataset, "test" not in own) if limit else {}
-    chosen = _shrunk(dataset, "train", limit + sum(wanted.values()), seed) if limit else None
+    wanted = _sizes_for_limit(limit, share, 0 if "test" in own else test, dataset) if limit else {}
+    chosen = shrunk(dataset, "train", limit + sum(wanted.values()), seed) if limit else None
     train, preprocessing = load_settled(dataset, preprocessing, notify, chosen)
     report_unreadable(train, "train", notify)
 
     held = {}
     for role, name in own.items():
         count = round(len(dataset.splits[name]) * (limit or total) / total)
-        part = _shrunk(dataset, name, max(count, len(dataset.classes)), seed)
+        part = shrunk(dataset, name, max(count, len(dataset.classes)), seed)
         held[role] = load(dataset, name, preprocessing, notify, part)
         report_unreadable(held[role], name, notify)
         _report_leak(train, held[role], name, notify)
     if chosen is None:
-        wanted = {} if "test" in own else {"test": _test_size(len(train), dataset)}
+        wanted = {} if "test" in own else {"test": _test_size(len(train), test, dataset)}
         wanted["validation"] = _validation_size(len(train) - sum(wanted.values()), share)
     for role, count in wanted.items():
         train, aside = set_aside(train, count, seed)
@@ -119,6 +121,9 @@ def describe(dataset: Dataset, notify: Notify) -> None:
     )
     for note in dataset.notes:
         notify(note)
+    used = set(labels_of(dataset.splits.get("train", ()), dataset).tolist())
+    if empty := [name for label, name in enumerate(dataset.classes) if label not in used]:
+        notify(f"There are no training pictures of {listed(empty)}.")
 
 
 def load_settled(
@@ -142,9 +147,9 @@ def set_aside(pictures: Pictures, count: int, seed: int) -> tuple[Pictures, Pict
     return pictures.subset(~aside), pictures.subset(aside)
 
 
-def _test_size(total: int, dataset: Dataset) -> int:
-    """A tenth, or up to a fifth if that gives each class a picture."""
-    return max(1, round(total * SHARE), min(len(dataset.classes), total // 5))
+def _test_size(total: int, share: float, dataset: Dataset) -> int:
+    """The share, or up to twice that if it gives each class a picture."""
+    return max(1, round(total * share), min(len(dataset.classes), int(total * share * 2)))
 
 
 def _validation_size(total: int, share: float | None) -> int:
@@ -155,15 +160,19 @@ def _validation_size(total: int, share: float | None) -> int:
 
 
 def _sizes_for_limit(
-    limit: int, share: float | None, dataset: Dataset, test: bool
+    limit: int, share: float | None, test: float, dataset: Dataset
 ) -> dict[str, int]:
     """How many pictures to take besides the `limit`, so that the usual shares leave that many."""
     validation = _validation_size(round(limit / (1 - (SHARE if share is None else share))), share)
-    sizes = {"test": _test_size(round((limit + validation) / (1 - SHARE)), dataset)} if test else {}
+    sizes = (
+        {"test": _test_size(round((limit + validation) / (1 - test)), test, dataset)}
+        if test
+        else {}
+    )
     return sizes | {"validation": validation}
 
 
-def _shrunk(dataset: Dataset, split: str, count: int, seed: int) -> Indices | None:
+def shrunk(dataset: Dataset, split: str, count: int, seed: int) -> Indices | None:
     """Which samples of a split to keep, or None for all. No file is read to decide."""
     samples = dataset.splits[split]
     if count >= len(samples):

@@ -79,4 +79,4 @@ def _weathered(ink: NDArray[np.uint8], random: np.random.Generator) -> NDArray[n
     paper = random.integers(190, 232, (len(ink), 1, 1), np.uint8)
     strength = random.integers(130, 190, (len(ink), 1, 1), np.uint16)
     grain = random.integers(0, 24, ink.shape, np.uint8)
-    return paper + grain - (ink * strength >> 8).astype(np.uint8)
+    return np.asarray(paper + grain - (ink * strength >> 8), np.uint8)

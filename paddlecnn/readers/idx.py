@@ -32,6 +32,7 @@ FASHION_MNIST = Published(
         "t10k-labels-idx1-ubyte.gz": "md5:bb300cfdad3c16e7a12a480ee83cd310",
     },
 )  # fmt: skip
+DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")  # apt install dataset-fashion-mnist
 CLOTHES = (
     "T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
     "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot",
@@ -52,9 +53,9 @@ def mnist() -> Dataset:
 
 def fashion_mnist() -> Dataset:
     """Fashion-MNIST: 70,000 pictures of clothes in 10 classes, grey and 28x28 (30 MB)."""
-    debian = Path("/usr/share/datasets/fashion-mnist")
     local = FASHION_MNIST.local("fashion-mnist", "fashion_mnist", "FashionMNIST")
-    return _named(local or FASHION_MNIST.fetch(also=[debian]), "Fashion-MNIST")
+    packaged = DEBIAN_FASHION if DEBIAN_FASHION.is_dir() else None
+    return _named(local or packaged or FASHION_MNIST.fetch(), "Fashion-MNIST")
 
 
 def _named(folder: Path, name: str) -> Dataset:

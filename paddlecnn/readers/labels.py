@@ -54,7 +54,11 @@ def labelled(
                 names[label] = known[ids[label]]
             elif label not in by_name:
                 raise line_error(entry.file, entry.line, f"{path} has no class {quoted(label)}")
-        if not numbered and by_id:
+        if (
+            by_id
+            and not numbered
+            and not any(names[e.label] in e.id.split("/") for e in firsts.values())
+        ):
             _check_unused(path, classes, set(names.values()))
     rows = {
         split: [(entry.source, names[entry.label], entry.id) for entry in lines]
@@ -95,7 +99,10 @@ def read_label_file(
 
 
 def _check_unused(path: Path, classes: Sequence[str], used: set[str]) -> None:
-    """A title above the names would give each class its neighbour's name, without a sign."""
+    """A title above the names would give each class its neighbour's name.
+
+    This is asked only where no picture's path bears out the name that its id is given.
+    """
     if classes[-1] not in used and used == set(classes[: len(used)]):
         raise PaddleCNNError(
             f"{path} has {len(classes):,} names, but the ids reach only {len(used) - 1}, which "

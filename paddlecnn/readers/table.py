@@ -21,7 +21,8 @@ _SUFFIXES = (".csv", ".tsv")
 _LOOKED_AT = 50  # Rows that decide the delimiter and the columns.
 # Headers, without case or punctuation, from the surest down.
 _PATH_HEADERS = (
-    "path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid", "img", "id"
+    "path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid", "img",
+    "id",
 )  # fmt: skip
 _LABEL_HEADERS = (
     "label", "labels", "classname", "class", "category", "target", "classid", "breed", "species",

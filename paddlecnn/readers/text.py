@@ -11,7 +11,9 @@ MAX_LINES = 5_000_000
 MAX_LINE_LENGTH = 100_000
 
 # Left to choose among all encodings, chardet misreads short GBK files.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252"]
+_ENCODINGS = (
+    "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252",
+)  # fmt: skip
 
 
 def read_lines(path: Path, encoding: str | None, notes: list[str]) -> list[str]:
