@@ -82,6 +82,10 @@ class Prediction:
         order = np.argsort(-self.probabilities, kind="stable")[:count]
         return [Guess(self.classes[index], float(self.probabilities[index])) for index in order]
 
+    def as_json(self, top: int = 5) -> dict[str, object]:
+        guesses = msgspec.to_builtins(self.top(top))
+        return {**guesses[0], "top": guesses}
+
     def __repr__(self) -> str:
         return f"Prediction(label={self.label!r}, probability={self.probability:.4f})"
 

@@ -16,10 +16,11 @@ MAX_MATRIX_CLASSES = 100
 
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("paddlecnn.reports"),
-    autoescape=True,
+    autoescape=jinja2.select_autoescape(),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
+    keep_trailing_newline=True,
 )
 templates.filters["percent"] = "{:.1%}".format
 templates.filters["thousands"] = "{:,}".format

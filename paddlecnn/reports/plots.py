@@ -16,6 +16,7 @@ from PIL import Image
 from paddlecnn.errors import UsageError
 
 BLUE, ORANGE, GREEN, GREY = "#2563eb", "#ea580c", "#059669", "#94a3b8"
+SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
 _FONT = "DejaVu Sans"  # Matplotlib ships it.
 _CAPTION_WIDTH = 26
 
@@ -29,14 +30,17 @@ def new_figure(width: float, height: float, *, layout: bool = True) -> Figure:
     return figure
 
 
+def check_format(path: Path) -> None:
+    if path.suffix.lower() not in SUFFIXES:
+        raise UsageError(f"Cannot draw {path}: its name must end in one of {', '.join(SUFFIXES)}.")
+
+
 def save_figure(figure: Figure, path: Path) -> None:
     """Write the figure in the format that the file's extension names."""
-    extension = path.suffix[1:].lower() or "png"
-    if extension not in figure.canvas.get_supported_filetypes():
-        raise UsageError(f"Cannot draw a '{path.suffix}' file; use .png, .jpg, .svg or .pdf.")
+    check_format(path)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # `user_text` has said it once.
-        figure.savefig(path, format=extension)
+        figure.savefig(path, format=path.suffix[1:].lower())
 
 
 def user_text(texts: Iterable[str], notify: Notify) -> dict[str, Any]:
@@ -79,9 +83,10 @@ def drawable(text: str, width: int = _CAPTION_WIDTH) -> str:
 
 
 def picture_sheet(
-    pictures: Sequence[Image.Image], captions: Sequence[str], notify: Notify, side: float = 2.2
+    pictures: Sequence[Image.Image], captions: Sequence[str], notify: Notify
 ) -> Figure:
-    """A grid of pictures, each about `side` inches wide, under its caption."""
+    """A grid of pictures, each under its caption."""
+    side = 4.5 if len(pictures) <= 2 else 2.2
     columns = len(pictures) if len(pictures) <= 4 else math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
     captions = [drawable(caption, round(side * 11)) for caption in captions]

@@ -1,6 +1,7 @@
 """The model directory. One from a stranger is data: it is checked, and nothing in it is run."""
 
 import hashlib
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
@@ -71,6 +72,9 @@ def write_model(
     stored = {name: np.asarray(weights[name], np.float32) for name in graph.parameters}
     write_tensors(folder / WEIGHTS, stored)
     files = [name for name in (WEIGHTS, *PROGRAMS, PARAMETERS) if (folder / name).exists()]
+    for name in files:  # Paddle leaves its files in the system's buffers.
+        with (folder / name).open("rb+") as written:
+            os.fsync(written.fileno())
     checksums = {name: checksum(folder / name) for name in files}
     record = ModelRecord(
         format_version=FORMAT_VERSION,
@@ -145,7 +149,9 @@ def read_weights(folder: Path) -> Weights:
 def saved_program(folder: Path, record: ModelRecord) -> Path | None:
     """The inference model's program, if it and its parameters are the ones saved for this graph."""
     name = next((name for name in PROGRAMS if name in record.checksums), None)
-    unedited = record.checksums.get("network") == _network_checksum(record.graph, record.temperature)
+    unedited = record.checksums.get("network") == _network_checksum(
+        record.graph, record.temperature
+    )
     if name and unedited and all(_intact(folder, record, file) for file in (name, PARAMETERS)):
         return folder / name
     return None

@@ -1,0 +1,43 @@
+"""Runs a saved inference model on Paddle's predictor."""
+
+from math import prod
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend import settings
+from paddlecnn.backend.startup import paddle
+from paddlecnn.graph.graph import IMAGES
+
+_BATCH_VALUES = 1 << 19
+
+
+class Predictor:
+    """Probabilities for uint8 (0..255) or float32 (0..1) NCHW pictures, any number at a time."""
+
+    def __init__(self, program: Path, place: str = "cpu", onednn: bool = False) -> None:
+        config = paddle.inference.Config(bytes(program), bytes(program.with_suffix(".pdiparams")))
+        if not settings.current.verbose:
+            config.disable_glog_info()
+        if place == "cpu":
+            config.disable_gpu()
+            config.set_cpu_math_library_num_threads(settings.current.threads)
+            (config.enable_mkldnn if onednn else config.disable_mkldnn)()
+        else:
+            config.enable_use_gpu(256, int(place.partition(":")[2]))
+        self._predictor = paddle.inference.create_predictor(config)
+        self._input = self._predictor.get_input_handle(IMAGES)
+        self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
+
+    def __call__(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
+        size = max(1, _BATCH_VALUES // prod(images.shape[1:]))
+        return np.concatenate(
+            [self._run(images[i : i + size]) for i in range(0, len(images), size)]
+        )
+
+    def _run(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
+        scaled = images / np.float32(255) if images.dtype == np.uint8 else images
+        self._input.copy_from_cpu(np.ascontiguousarray(scaled))
+        self._predictor.run()
+        return np.asarray(self._output.copy_to_cpu())

@@ -1,0 +1,141 @@
+"""`paddlecnn infer`: classify pictures."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from itertools import zip_longest
+from pathlib import Path
+
+import click
+
+from paddlecnn.cli import options
+from paddlecnn.cli.console import note, printable, say, say_json
+from paddlecnn.cli.predicting import Failures, claim, overwrite, picture_paths, with_model
+from paddlecnn.data.dataset import SPLITS, Source
+from paddlecnn.data.decode import BadImage, open_picture
+from paddlecnn.errors import PaddleCNNError, UsageError
+from paddlecnn.inference.classifier import Classifier
+from paddlecnn.reports.tables import csv_file, row_writer
+from paddlecnn.results import Prediction
+
+MOST_PLOTTED = 25
+STDOUT = Path("-")
+
+Show = Callable[[str, Prediction], object]
+
+
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A bare --csv means standard output, and must not take a picture for its file."""
+        for index, (argument, following) in enumerate(zip_longest(args, args[1:], fillvalue="")):
+            if argument == "--csv" and following != "-" and not following.lower().endswith(".csv"):
+                args[index] = "--csv=-"
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Command)
+@with_model
+@click.argument("pictures", metavar="IMAGE_OR_FOLDER...", nargs=-1, type=click.Path(readable=False))
+@click.option("--top", type=click.IntRange(min=1), default=3, show_default=True, metavar="K",
+              help="How many classes to name.")  # fmt: skip
+@click.option("--csv", type=Path, metavar="[FILE.csv]", help="Print CSV, or write it to a file.")
+@options.as_json
+@click.option("--plot", type=Path, metavar="FILE", help="Draw the first pictures and their labels.")
+@click.option("--data", metavar="NAME_OR_PATH", help="Classify a data set, through its reader.")
+@click.option("--split", type=click.Choice(SPLITS), help="Only this split of --data.")
+@options.data_options
+@overwrite
+def command(
+    model: Classifier,
+    pictures: tuple[str, ...],
+    top: int,
+    csv: Path | None,
+    as_json: bool,
+    plot: Path | None,
+    data: str | None,
+    split: str | None,
+    data_options: dict[str, str],
+    overwrite: bool,
+) -> None:
+    """Classify pictures, and all the pictures under folders.
+
+    A picture that cannot be read is reported, the rest are done, and the exit status is 1.
+    """
+    if not pictures and data is None:
+        raise UsageError("Name a picture or a folder: paddlecnn infer MODEL_DIR image.jpg")
+    if data is None and (split or data_options):
+        raise UsageError("--split and --data-option need --data.")
+    if as_json and csv == STDOUT:
+        raise UsageError("--json and --csv both print; choose one, or give --csv a FILE.csv.")
+    if plot:
+        from paddlecnn.reports.plots import check_format
+
+        check_format(plot)
+    for path in (plot, None if csv == STDOUT else csv):
+        claim(path, overwrite)
+    named: list[tuple[str, Source]] = [(path, path) for path in picture_paths(pictures)]
+    named += _samples(data, data_options, split) if data is not None else []
+
+    failures, plotted = Failures(), []
+    results = model.predict_each([source for _, source in named])
+    with _output(model, min(top, len(model.classes)), csv, as_json) as show:
+        for (name, source), result in zip(named, results, strict=True):
+            if isinstance(result, BadImage):
+                failures.report(name, result)
+                continue
+            show(name, result)
+            if plot and len(plotted) < MOST_PLOTTED:
+                plotted.append((name, source, result))
+    if plot and plotted:
+        _plot(model, plotted, plot)
+        note(f"Drew {len(plotted)} of {len(named):,} pictures in {plot}")
+    failures.finish(len(named))
+
+
+def _samples(data: str, options: dict[str, str], split: str | None) -> list[tuple[str, Source]]:
+    from paddlecnn.registry.datasets import open_dataset
+
+    splits = open_dataset(data, options).splits
+    chosen = [splits.get(name, ()) for name in SPLITS if split in (None, name)]
+    if not any(chosen):
+        raise PaddleCNNError(f"{data} has no such pictures; its splits are {', '.join(splits)}.")
+    return [(sample.id, sample.source) for samples in chosen for sample in samples]
+
+
+@contextmanager
+def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Iterator[Show]:
+    def as_text(name: str, prediction: Prediction) -> None:
+        best, *others = (f"{g.label} {g.probability:.1%}" for g in prediction.top(top))
+        say(f"{name}: {best}" + (f"  ({', '.join(others)})" if others else ""))
+
+    def as_line(name: str, prediction: Prediction) -> None:
+        say_json({"path": name, **prediction.as_json(top), "mirror_views": model.mirror_views})
+
+    def as_row(name: str, prediction: Prediction) -> None:
+        cells = [name, *(cell for g in prediction.top(top) for cell in (g.label, g.probability))]
+        if csv == STDOUT:
+            cells = [printable(cell) if isinstance(cell, str) else cell for cell in cells]
+        write_row([*cells, *[True] * model.mirror_views])
+        if as_json:
+            as_line(name, prediction)
+
+    if csv is None:
+        yield as_line if as_json else as_text
+        return
+    ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
+    header = ["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "probability"))]
+    header += ["mirror_views"] * model.mirror_views
+    table = nullcontext(row_writer(sys.stdout, header)) if csv == STDOUT else csv_file(csv, header)
+    with table as write_row:
+        yield as_row
+    if csv != STDOUT:
+        note(f"Wrote {csv}")
+
+
+def _plot(model: Classifier, rows: Sequence[tuple[str, Source, Prediction]], path: Path) -> None:
+    from paddlecnn.reports.plots import picture_sheet, save_figure
+
+    pictures = [open_picture(source, model.preprocessing, longest=512) for _, source, _ in rows]
+    views = ", mirrored views" if model.mirror_views else ""
+    captions = [f"{p.label} {p.probability:.1%}{views}\n{Path(name).name}" for name, _, p in rows]
+    save_figure(picture_sheet(pictures, captions, note), path)

@@ -1,0 +1,53 @@
+"""`paddlecnn serve`: answer predictions over HTTP."""
+
+import ipaddress
+import socket
+
+import click
+
+from paddlecnn.cli.console import note, say
+from paddlecnn.cli.predicting import with_model
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.inference.classifier import Classifier
+from paddlecnn.inference.extras import require_extra
+
+
+@click.command()
+@with_model
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True,
+              help="The port; 0 takes any free one.")  # fmt: skip
+@click.option("--max-upload", type=click.FloatRange(0.001, 2000), default=32, show_default=True,
+              metavar="MB", help="The largest request to accept.")  # fmt: skip
+def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
+    """Serve POST /predict, GET /health, OpenAPI at /docs, and a page to drop pictures on."""
+    require_extra("serve")
+    import uvicorn
+
+    from paddlecnn.inference.server import MEGABYTE, create_app
+
+    with _listen(host, port) as listener:
+        app = create_app(model, round(max_upload * MEGABYTE))
+        model.prepare()
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            note("Other machines can reach this server, and it asks for no password.", "yellow")
+        shown = f"[{address}]" if ":" in address else address
+        say(f"Serving {model.folder} on {model.engine.place} at http://{shown}:{port}")
+        try:
+            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+        except KeyboardInterrupt:
+            note("Stopped.")
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except OSError as error:
+        raise PaddleCNNError(
+            f"Cannot listen on {host}:{port}: {error.strerror}. Choose another --port or --host."
+        ) from None
+    # Or an answer's body would wait 40 ms for its header to be acknowledged.
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener

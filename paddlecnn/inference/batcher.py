@@ -1,0 +1,43 @@
+"""Joins concurrent requests into batches, and never makes a lone one wait."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BATCH = 32
+
+Pixels = NDArray[np.uint8]
+Probabilities = NDArray[np.float32]
+
+
+class Batcher:
+    """There is no timer: a batch is whatever arrived while the one before it ran."""
+
+    def __init__(self, classify: Callable[[Pixels], Probabilities], executor: Executor) -> None:
+        self._classify, self._executor = classify, executor
+        self._waiting: list[tuple[Pixels, asyncio.Future[Probabilities]]] = []
+        self._worker: asyncio.Task[None] | None = None
+
+    async def classify(self, image: Pixels) -> Probabilities:
+        answer: asyncio.Future[Probabilities] = asyncio.get_running_loop().create_future()
+        self._waiting.append((image, answer))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await asyncio.shield(answer)  # A caller that gives up must not spoil its batch.
+
+    async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting:
+            images, answers = zip(*self._waiting[:MAX_BATCH], strict=True)
+            del self._waiting[:MAX_BATCH]
+            try:
+                rows = await loop.run_in_executor(self._executor, self._classify, np.stack(images))
+            except Exception as error:
+                for answer in answers:
+                    answer.set_exception(error)
+            else:
+                for answer, row in zip(answers, rows, strict=True):
+                    answer.set_result(row)

@@ -1,0 +1,157 @@
+"""A trained model, ready to classify pictures in the caller's own process."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from paddlecnn.backend.places import check_place_name
+from paddlecnn.data.dataset import Source, listed
+from paddlecnn.data.decode import BadImage, decode, open_picture
+from paddlecnn.errors import PaddleCNNError, UsageError
+from paddlecnn.graph.ops import format_shape
+from paddlecnn.inference.engine import Engine, Images, Probabilities
+from paddlecnn.inference.heatmap import Explanation, last_map, spread
+from paddlecnn.inference.streaming import decoding
+from paddlecnn.results import Prediction
+from paddlecnn.store.model_dir import check_weights, read_record
+
+if TYPE_CHECKING:
+    from paddlecnn.backend.saliency import GradCam
+
+Notify = Callable[[str], None]
+_warn: Notify = logging.getLogger("paddlecnn").warning
+
+
+class Classifier:
+    """Made by `load`. Threads may share one; their calls take turns."""
+
+    def __init__(self, folder: Path, place: str, mirror_views: bool | None, notify: Notify) -> None:
+        check_place_name(place)
+        self.folder = folder
+        self.record = read_record(folder)
+        check_weights(folder, self.record)
+        self.classes = list(self.record.classes)
+        self.preprocessing = self.record.preprocessing
+        self.mirror_views = self.record.mirror_views if mirror_views is None else mirror_views
+        self.engine = Engine(folder.absolute(), self.record, place, notify)
+        self._turn = threading.Lock()
+
+    def __repr__(self) -> str:
+        shape = format_shape(self.preprocessing.input)
+        return f"<Classifier {str(self.folder)!r}: {shape} pictures, {len(self.classes)} classes>"
+
+    @overload
+    def predict(self, pictures: str | Path | bytes | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
+    @overload
+    def predict(self, pictures: NDArray[Any]) -> Any: ...
+    @overload
+    def predict(self, pictures: Iterable[Source]) -> list[Prediction]: ...
+    def predict(self, pictures: Any) -> Prediction | list[Prediction]:
+        """Classify a path, a file's bytes, a Pillow image or an array; or several of them.
+
+        Several are a list, any other iterable, or an array of four axes. They give a list.
+        """
+        if isinstance(pictures, np.ndarray) and self._is_network_input(pictures):
+            return [Prediction(self.record.classes, row) for row in self.probabilities(pictures)]
+        if _is_one_picture(pictures):
+            pixels = decode(pictures, self.preprocessing)
+            return Prediction(self.record.classes, self.probabilities(pixels[None])[0])
+        predictions = []
+        for result in self.predict_each(list(pictures)):
+            if isinstance(result, BadImage):
+                raise result
+            predictions.append(result)
+        return predictions
+
+    def predict_each(self, sources: Sequence[Source]) -> Iterator[Prediction | BadImage]:
+        """Each picture's prediction, or what is wrong with it: in order, and in bounded memory."""
+        with decoding(sources, self.preprocessing) as batches:
+            self.prepare(len(sources))
+            for batch in batches:
+                good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
+                rows = iter(self.probabilities(np.stack(good), len(sources)) if good else ())
+                for item in batch:
+                    bad = isinstance(item, BadImage)
+                    yield item if bad else Prediction(self.record.classes, next(rows))
+
+    def prepare(self, count: int = 1) -> None:
+        """Start Paddle now, and not at the first call with this many pictures."""
+        with self._turn:
+            self.engine.runner(count)
+
+    def probabilities(self, images: Images, total: int = 0) -> Probabilities:
+        """A row for each of N x C x H x W pictures of the network's size: uint8, or float32 in 0..1.
+
+        `total` is the size of the whole job, if this is a part of one.
+        """
+        if images.shape[1:] != self.preprocessing.input or images.dtype not in ("uint8", "float32"):
+            raise UsageError(
+                f"This model takes uint8 or float32 Nx{format_shape(self.preprocessing.input)}, "
+                f"not {images.dtype} {format_shape(images.shape)}. `predict` takes any picture."
+            )
+        if not len(images):
+            return np.empty((0, len(self.classes)), np.float32)
+        with self._turn:
+            run = self.engine.runner(max(total, len(images)))
+            rows = run(images)
+            if self.mirror_views:
+                rows = (rows + run(np.ascontiguousarray(images[..., ::-1]))) / 2
+        if not np.isfinite(rows).all():
+            raise PaddleCNNError(
+                f"The model in {self.folder} gives NaN. Unless the input has NaN in it, the "
+                "training diverged: train again with a lower --lr."
+            )
+        return rows
+
+    def explain(self, picture: Source, label: str | None = None) -> Explanation:
+        """Where the evidence for a class lies (Grad-CAM); by default, for the predicted one."""
+        cells = last_map(self.record.graph)
+        if label is not None and label not in self.classes:
+            raise UsageError(f"The model has no class '{label}'; it knows {listed(self.classes)}.")
+        pixels = decode(picture, self.preprocessing)
+        prediction = Prediction(self.record.classes, self.probabilities(pixels[None])[0])
+        label = prediction.label if label is None else label
+        with self._turn:
+            heat = self._grad_cam(pixels, self.classes.index(label))
+        shown = open_picture(picture, self.preprocessing, longest=640)
+        return Explanation(
+            prediction, label, shown, spread(heat, cells, shown.size, self.preprocessing)
+        )
+
+    @cached_property
+    def _grad_cam(self) -> "GradCam":
+        from paddlecnn.backend.saliency import GradCam
+
+        graph = self.record.graph
+        return GradCam(graph, self.engine.weights(), last_map(graph).layer, self.engine.place)
+
+    def _is_network_input(self, array: NDArray[Any]) -> bool:
+        return array.dtype == np.uint8 and array.shape[1:] == self.preprocessing.input
+
+
+def _is_one_picture(pictures: object) -> bool:
+    if isinstance(pictures, np.ndarray):
+        return pictures.ndim != 4
+    return isinstance(pictures, str | bytes | os.PathLike) or not isinstance(pictures, Iterable)
+
+
+def load(
+    folder: str | os.PathLike[str],
+    place: str = "auto",
+    *,
+    mirror_views: bool | None = None,
+    notify: Notify = _warn,
+) -> Classifier:
+    """Open and check a model directory. Paddle starts at the first prediction.
+
+    `mirror_views` averages each picture with its mirror image; None does as the training run did.
+    """
+    return Classifier(Path(folder).expanduser(), place, mirror_views, notify)

@@ -1,0 +1,86 @@
+"""Chooses the layer that a heat map is taken from, and lays its cells over the photo."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from paddlecnn.data.decode import Preprocessing
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.graph import ops
+from paddlecnn.graph.graph import IMAGES, Graph
+from paddlecnn.results import Prediction
+
+SMALLEST_MAP = 4
+_SMALLEST_OVERLAY = 320
+_RAMP = np.array([(0, 0, 60), (30, 90, 255), (0, 220, 200), (255, 230, 0), (255, 30, 0)])
+
+
+@dataclass(frozen=True, eq=False)
+class Explanation:
+    prediction: Prediction
+    label: str
+    """The class whose evidence is shown."""
+    picture: Image.Image = field(repr=False)
+    heat: NDArray[np.float32] = field(repr=False)
+    """From 0 to 1, for each pixel of `picture`; all 0 if nothing speaks for the class."""
+
+    def overlay(self) -> Image.Image:
+        """The picture under its heat map, enlarged if it is tiny."""
+        stops = np.linspace(0, 1, len(_RAMP))
+        colours = np.stack([np.interp(self.heat, stops, channel) for channel in _RAMP.T], axis=-1)
+        blend = Image.blend(self.picture, Image.fromarray(colours.astype(np.uint8)), 0.45)
+        zoom = max(1, round(_SMALLEST_OVERLAY / max(blend.size)))
+        return blend.resize((blend.width * zoom, blend.height * zoom), Image.Resampling.BICUBIC)
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A layer's map: where on the input its first cell is centred, and the step to the next."""
+
+    layer: str
+    first: NDArray[np.float64]
+    step: NDArray[np.float64]
+
+
+def last_map(graph: Graph) -> Cells:
+    """The last map of at least 4x4. Unpadded windows move its cells in from the edges."""
+    maps = {IMAGES: Cells(IMAGES, np.full(2, 0.5), np.ones(2))}
+    for node in graph.up_to(graph.output).nodes:
+        sides = graph.shapes[node.name][1:]
+        sources = [maps[name] for name in node.inputs if name in maps]
+        if sources and sides and min(sides) >= SMALLEST_MAP:
+            first, step = sources[0].first, sources[0].step
+            if isinstance(op := node.op, ops.Window):
+                first = first + step * ((np.array(op.kernel) - 1) / 2 - op.padding)
+                step = step * op.stride
+            maps[node.name] = Cells(node.name, first, step)
+    if any(isinstance(node.op, ops.Layer) for node in graph.nodes):
+        raise PaddleCNNError("A heat map needs a builder model; an nn.Layer hides its inner maps.")
+    if len(maps) == 1:
+        raise PaddleCNNError(
+            f"A heat map needs a layer with a map of at least {SMALLEST_MAP}x{SMALLEST_MAP}, and "
+            "this network has none. Train it with a larger --input."
+        )
+    return list(maps.values())[-1]
+
+
+def spread(
+    heat: NDArray[np.float32], cells: Cells, size: tuple[int, int], preprocessing: Preprocessing
+) -> NDArray[np.float32]:
+    """The cells' heat at each pixel of a picture of this width and height, with a peak of 1."""
+    seen, sides = np.array(preprocessing.input[1:]), np.array(size[::-1])
+    ratios = seen / sides
+    scale = {"stretch": ratios, "pad": ratios.min(), "crop": ratios.max()}[preprocessing.fit]
+    scales = np.broadcast_to(scale, 2)
+    cut = np.maximum(sides * scales - seen, 0) / 2
+    mixes = []
+    for axis in (0, 1):
+        on_input = (np.arange(sides[axis]) + 0.5) * scales[axis] - cut[axis]
+        on_map = (on_input - cells.first[axis]) / cells.step[axis]
+        distance = np.clip(on_map, 0, heat.shape[axis] - 1)[:, None] - np.arange(heat.shape[axis])
+        visible = (on_input >= 0) & (on_input <= seen[axis])
+        mixes.append(np.maximum(1 - np.abs(distance), 0) * visible[:, None])
+    pixels = mixes[0] @ heat @ mixes[1].T
+    return np.asarray(pixels / (pixels.max() or 1), np.float32)
