@@ -1,26 +1,25 @@
 """The escape hatch: a whole `paddle.nn.Layer`, run on our parameters in a static program."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, cast
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
+from paddlecnn.backend.lowering import Factory
+from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import paddle
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
-from paddlecnn.graph.graph import Graph, Node, Weights
+from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 from paddlecnn.graph.ops import Shape, format_shape
-
-Factory = Callable[[tuple[int, int, int], int], Any]
-"""Takes the input's shape and the class count, and returns a Layer."""
 
 
 def describe(graph: Graph, factory: Factory, seed: int) -> tuple[Graph, Weights]:
     """The graph with its Layer's parameters filled in, and the values that they start from."""
-    node = next(node for node in graph.nodes if isinstance(node.op, ops.Layer))
-    op = cast(ops.Layer, node.op)
+    node, op = _layer_node(graph)
     with _dynamic_mode():
         paddle.seed(seed)
         layer = _make(op, factory, graph.input)
@@ -32,6 +31,7 @@ def describe(graph: Graph, factory: Factory, seed: int) -> tuple[Graph, Weights]
         _logits(layer, paddle.zeros([2, *graph.input]), op)
     op = msgspec.structs.replace(op, weights={role: v.shape for role, v in values.items()})
     described = msgspec.structs.replace(node, op=op, frozen=frozen)
+    _try_any_batch(described, factory, graph.input)
     nodes = tuple(described if other is node else other for other in graph.nodes)
     weights = {f"{node.name}.{role}": value for role, value in values.items()}
     return Graph(graph.input, nodes), weights
@@ -66,6 +66,39 @@ def lower_layer(
     for holder, key, role, value in slots:
         holder[key] = parameters[role] if role else paddle.assign(value)
     return _logits(layer, x, op)
+
+
+def dynamic_logits(
+    graph: Graph, weights: Weights, factory: Factory, images: NDArray[np.float32]
+) -> NDArray[np.float32]:
+    """What the Layer computes in Paddle's dynamic mode, as its author ran it."""
+    node, op = _layer_node(graph)
+    with _dynamic_mode():
+        layer = _make(op, factory, graph.input)
+        layer.eval()
+        for role, tensor in _state(layer).items():
+            tensor.set_value(weights[f"{node.name}.{role}"].reshape(tensor.shape))
+        return np.asarray(_logits(layer, paddle.to_tensor(images), op).numpy())
+
+
+def _try_any_batch(node: Node, factory: Factory, input_shape: Shape) -> None:
+    """Build the program that saving needs, so that it cannot first fail after the training."""
+    session = Session()
+    shapes = node.op.parameters(input_shape)
+    with session.building():
+        images = paddle.static.data(IMAGES, [-1, *input_shape], "float32")
+        parameters = {role: session.variable(role, shape) for role, shape in shapes.items()}
+        try:
+            lower_layer(node, images, parameters, False, factory, input_shape)
+        except PaddleCNNError as error:
+            raise PaddleCNNError(
+                f"{error}\nThis Layer runs in dynamic mode, but not as a static program. There, "
+                "tensors have no values and x.shape[0] is -1: use x.flatten(1) or paddle.shape(x)."
+            ) from error
+
+
+def _layer_node(graph: Graph) -> tuple[Node, ops.Layer]:
+    return next((node, node.op) for node in graph.nodes if isinstance(node.op, ops.Layer))
 
 
 @contextmanager

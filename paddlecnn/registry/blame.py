@@ -32,7 +32,7 @@ class Author:
             raise
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and self.package == "paddlecnn":
-                raise  # A built-in reader met a file that it may not read, which is no fault of its.
+                raise  # The fault is the file's, not the built-in reader's.
             cause = f"{type(error).__name__}: {error}"
             raise PluginError(f"The {self.title} failed{self._line(error)}: {cause}") from error
 

@@ -127,7 +127,7 @@ def _in_words(kind: Any) -> str:
         return " | ".join(map(str, get_args(kind)))
     if _is_sequence(kind):
         items = get_args(kind) or (Any, ...)
-        count = len(items) if get_origin(kind) is tuple and ... not in items else "any number of"
-        return f"{count} values with commas between, each {_in_words(items[0])}"
+        exact = get_origin(kind) is tuple and ... not in items
+        return f"a comma-separated list{f' of {len(items)}' * exact}, each {_in_words(items[0])}"
     other = {Path: "a path", type(None): "none", Any: "any value"}
     return _WORDS.get(kind) or other.get(kind) or str(getattr(kind, "__name__", kind))
