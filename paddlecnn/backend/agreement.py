@@ -32,8 +32,7 @@ def one_step(
         feeds = Feeds(graph, len(images))
         lowered = lowered_by.lower(feeds.images, feeds.masks)
         found = lowered.gradients(feeds.loss_gradient(lowered.output))
-    targets = np.eye(graph.shapes[graph.output][0], dtype=np.float32)[labels]
-    feed = feed_for(graph, images, targets, np.random.default_rng(0))
+    feed = feed_for(graph, images, labels, np.random.default_rng(0))
     logits, *values = lowered_by.session.run(program, feed, [lowered.output, *found.values()])
     statistics = [name for name, p in graph.parameters.items() if p.role in STATISTICS]
     return (

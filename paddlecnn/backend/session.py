@@ -20,6 +20,7 @@ class Session:
     def __init__(self, place: str = "cpu") -> None:
         index = place.partition(":")[2]
         self.place = paddle.CUDAPlace(int(index)) if index else paddle.CPUPlace()
+        self.on_gpu = bool(index)
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
         self._declared: dict[str, Variable] = {}

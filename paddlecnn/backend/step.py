@@ -15,8 +15,8 @@ TARGETS = "targets"
 class Feeds:
     """The inputs of the program that is being built.
 
-    A target is a row of probabilities. Dropout masks are fed too, which makes them the same on
-    every place and lowering, and a function of the seed and the step alone.
+    Dropout masks are fed like the pictures, which makes them the same on every place and
+    lowering, and a function of the seed and the step alone.
     """
 
     def __init__(self, graph: Graph, pictures: int) -> None:
@@ -28,20 +28,20 @@ class Feeds:
             for name in _dropout_rates(graph)
         }
 
-    def loss_gradient(self, logits: Variable) -> Variable:
+    def loss_gradient(self, logits: Variable, smoothing: float = 0.0) -> Variable:
         """The gradient of the mean cross-entropy with respect to the logits."""
-        errors = paddle.nn.functional.softmax(logits) - self.targets
-        gradient = paddle.scale(errors, 1 / self.targets.shape[0])
+        pictures, classes = self.targets.shape
+        smoothed = paddle.scale(self.targets, 1 - smoothing, smoothing / classes)
+        gradient = paddle.scale(paddle.nn.functional.softmax(logits) - smoothed, 1 / pictures)
         gradient.stop_gradient = True
         return gradient
 
 
 def feed_for(
-    graph: Graph,
-    images: NDArray[np.uint8],
-    targets: NDArray[np.float32],
-    random: np.random.Generator,
+    graph: Graph, images: NDArray[np.uint8], labels: NDArray[Any], random: np.random.Generator
 ) -> dict[str, NDArray[Any]]:
+    targets = np.zeros((len(labels), *graph.shapes[graph.output]), np.float32)
+    targets[np.arange(len(labels)), labels] = 1
     feed: dict[str, NDArray[Any]] = {IMAGES: images, TARGETS: targets}
     for name, rate in _dropout_rates(graph).items():
         kept = random.random((len(images), *graph.shapes[name]), np.float32) >= rate
