@@ -3,7 +3,14 @@
 import re
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, is_image_name, list_folder, reader
+from paddlecnn.plugin import (
+    Dataset,
+    PaddleCNNError,
+    is_image_name,
+    list_folder,
+    reader,
+    walk_images,
+)
 from paddlecnn.readers.layout import Row, check_labels, split_folders
 
 _NUMBER_AT_END = re.compile(r"(?:[ ._-]+|(?<=\D))\(?[0-9]+\)?$")
@@ -34,7 +41,7 @@ def filenames(path: Path) -> Dataset:
         rows[split] = [
             (start + name, label, prefix + name) for name in names if (label := label_in(name))
         ]
-        if skipped := len(names) - len(rows[split]):
+        if skipped := len(names or list(walk_images(folder))) - len(rows[split]):
             notes.append(f"Skipping {skipped:,} unlabelled pictures in {folder}.")
     check_labels(rows, path, _REMEDY)
     dataset = Dataset.from_names(rows, layout="labels in file names", notes=notes)

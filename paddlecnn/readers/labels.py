@@ -1,6 +1,8 @@
 """Class names for the labels in a list or table, from a label file if there is one."""
 
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -10,7 +12,9 @@ from paddlecnn.readers.layout import check_labels
 from paddlecnn.readers.text import line_error, quoted, read_lines, unquoted
 
 _LABEL_FILES = ("label.txt", "labels.txt", "label_list.txt", "labels_list.txt", "classes.txt")
-_ID = re.compile(r"([0-9]{1,18})(?:\.0+)?")  # pandas writes whole numbers as 1.0.
+_NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][+-]?\d{1,2})?")
+_NO_VALUE = re.compile(r"nan|n/?a|null|none|-?inf|#.*[!?]|#n/a", re.IGNORECASE)
+_CONTROL = re.compile("[\x00-\x1f]")
 _ID_AND_NAME = re.compile(r"([0-9]{1,18})(?:\s*[,;:]|\s)\s*(\S.*)")
 _HEADER = re.compile(r"(class|label|name|category)(e?s|[ _]?names?)?:?|#\s.*", re.IGNORECASE)
 
@@ -35,9 +39,15 @@ def labelled(
     """The data set of these lines. Class ids keep their order."""
     firsts = {entry.label: entry for split in entries.values() for entry in reversed(split)}
     if not firsts:
-        raise PaddleCNNError(f"The {layout} in {folder}: no line has a picture and a label.")
-    ids = {label: int(match[1]) for label in firsts if (match := _ID.fullmatch(label))}
-    names = {label: label.split(".")[0] if label in ids else label for label in firsts}
+        raise PaddleCNNError(f"Found {layout} in {folder}, but no line with a picture and a label.")
+    ids = _ids(firsts)
+    names = {label: str(ids.get(label, label)) for label in firsts}
+    if (
+        len({len(label) for label in ids}) == 1
+        and all(map(str.isdigit, ids))
+        and "".join(ids).isascii()
+    ):
+        names = {label: label for label in firsts}  # 007 stays as its folder would be called.
     classes = None
     files = [name for name in list_folder(folder)[1] if name.lower() in _LABEL_FILES]
     if files:
@@ -64,8 +74,39 @@ def labelled(
         split: [(entry.source, names[entry.label], entry.id) for entry in lines]
         for split, lines in entries.items()
     }
+    notes += _doubts(firsts, names, Counter(row[1] for split in rows.values() for row in split))
     check_labels(rows, folder, "Each picture needs one label, which others share.")
     return Dataset.from_names(rows, classes=classes, layout=layout, notes=notes)
+
+
+def _ids(firsts: Mapping[str, Entry]) -> dict[str, int]:
+    """The labels that are numbers, however written: pandas has 1.0, and NumPy 1.000e+00."""
+    numbers = {label: float(label) for label in firsts if _NUMBER.fullmatch(label)}
+    blanks = set(filter(_NO_VALUE.fullmatch, firsts))
+    numeric = numbers and len(numbers) + len(blanks) == len(firsts)
+    for label, entry in firsts.items():
+        if _CONTROL.search(label):
+            raise line_error(entry.file, entry.line, f"the label {label[:80]!r} has a control code")
+        if numeric and (label in blanks or not numbers[label].is_integer()):
+            problem = f"{quoted(label)} is not a class id, which is a whole number"
+            raise line_error(entry.file, entry.line, problem)
+    return {label: int(number) for label, number in numbers.items() if number.is_integer()}
+
+
+def _doubts(
+    firsts: Mapping[str, Entry], names: Mapping[str, str], counts: Counter[str]
+) -> list[str]:
+    """Notes on labels that look like slips. They may be meant: `a` and `A` can be two classes."""
+    doubts = []
+    spellings: dict[str, str] = {}
+    for label, entry in sorted(firsts.items(), key=lambda item: -counts[names[item[0]]]):
+        name, place = names[label], f"{entry.file.name}, line {entry.line:,}"
+        plain = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name)).lower()
+        if len(plain) > 1 and (usual := spellings.setdefault(plain, name)) != name:
+            doubts.append(f"{place}: {quoted(name)} is a class apart from {quoted(usual)}.")
+        elif counts[name] == 1:
+            doubts.append(f"{place}: no other picture is labelled {quoted(name)}.")
+    return doubts[:10]
 
 
 def read_label_file(
@@ -74,6 +115,8 @@ def read_label_file(
     """Names by id, and whether the file gave the ids (`id name`) or only an order."""
     lines = enumerate((line.strip() for line in read_lines(path, encoding, notes)), 1)
     filled = [(number, line) for number, line in lines if line]
+    if not filled:
+        raise PaddleCNNError(f"{path} is empty. Write a class name on each line, or remove it.")
     pairs = [(number, _ID_AND_NAME.fullmatch(line)) for number, line in filled]
     matches = [(number, match) for number, match in pairs if match]
     ids = sorted(int(match[1]) for _, match in matches)

@@ -89,4 +89,6 @@ class Locator:
 def _key(path: str) -> str:
     """A path without its extension, letter case or way of writing accents."""
     stem = path.rpartition(".")[0] if is_image_name(path) else path
+    # Where the locale is not UTF-8, Python hands over the bytes of a name undecoded.
+    stem = stem.encode(errors="surrogateescape").decode(errors="surrogateescape")
     return unicodedata.normalize("NFC", stem).lower()

@@ -109,19 +109,22 @@ def _lines(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Line]
     lines = read_lines(file, encoding, notes)
     sample = list(islice(filter(str.strip, lines), _LOOKED_AT))
 
-    def evenness(delimiter: str) -> int:
-        widths = Counter(len(next(csv.reader([line], delimiter=delimiter))) for line in sample)
-        return max((count for width, count in widths.items() if width > 1), default=0)
+    def fit(delimiter: str) -> tuple[int, int]:
+        """How many rows it parts a picture's name from, and how many it gives one width."""
+        rows = [next(csv.reader([line], delimiter=delimiter)) for line in sample]
+        rows = [[cell.strip(' "') for cell in row] for row in rows if len(row) > 1]
+        even = max(Counter(map(len, rows)).values(), default=0)
+        return sum(any(map(is_image_name, row)) for row in rows), even
 
     number = 1
     try:
         # csv.Sniffer is misled by a title. On a tie, a comma is the likeliest to be part of a name.
-        delimiter = max("\t;,|", key=evenness)
+        delimiter = max("\t;,|", key=fit)
         rows = csv.reader(
             (line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True
         )
         for row in rows:
-            if any(cells := [cell.strip() for cell in row]):
+            if any(cells := [cell.rstrip("\0").strip() for cell in row]):
                 yield number, cells
             number = rows.line_num + 1
     except csv.Error as error:
@@ -163,8 +166,8 @@ def _columns(
     start = next(pictures, None)
     if path is None or start is None:
         raise PaddleCNNError(
-            f"{file}: no column names pictures in {locator.folder}. "
-            "Give their folder with `-D root=FOLDER`."
+            f"{file}: none of its first {len(head)} rows names a picture in {locator.folder}. "
+            "If the pictures lie elsewhere, give their folder with `-D root=FOLDER`."
         )
     # Rows below a header are data, even if their pictures are missing.
     headers = (i for i in reversed(range(start)) if path in _named(head[i][1], _PATH_HEADERS))
@@ -215,7 +218,7 @@ def _entries(
     for number, cells in lines:
         path, label = _cell(cells, columns.path), _cell(cells, columns.label)
         split = split_of(_cell(cells, columns.split))
-        if any(cells[columns.width :]) or "\n" in label:
+        if any(cells[columns.width :]):
             raise line_error(file, number, "it has more cells than the first row; check its quotes")
         if columns.split is not None and not split:
             problem = f"{quoted(_cell(cells, columns.split))} is not train, val or test"

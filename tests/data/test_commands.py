@@ -1,0 +1,102 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+from click.testing import CliRunner
+from data.makers import class_folders, contents, prepared, tree, write
+from PIL import Image
+
+from paddlecnn.cli.main import main
+from paddlecnn.registry.datasets import open_dataset
+
+
+def run(*arguments, status=0):
+    result = CliRunner().invoke(main, ["data", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == status, result.output
+    return result
+
+
+def test_check_finds_each_kind_of_problem(tmp_path):
+    class_folders(tmp_path / "train", a=20, b=1)
+    tree(tmp_path, "test/a/own.png", "test/b/own.png")
+    write(tmp_path / "train/a/empty.png", "")
+    for source, target in (("0", "train/a/copy"), ("1", "train/b/wrong"), ("2", "test/a/leak")):
+        shutil.copy(tmp_path / f"train/a/{source}.png", tmp_path / f"{target}.png")
+    report = json.loads(run("check", tmp_path, "--json").stdout)
+    assert (report["classes"], report["counts"]) == (["a", "b"], {"train": 24, "test": 3})
+    assert report["sizes"]["median"] == [8, 8]
+    assert {(problem["kind"], *problem["files"]) for problem in report["problems"]} == {
+        ("unreadable", "train/a/empty.png"),
+        ("duplicate", "train/a/0.png", "train/a/copy.png"),
+        ("duplicate", "train/a/1.png", "train/b/wrong.png"),
+        ("conflict", "train/a/1.png", "train/b/wrong.png"),
+        ("leak", "train/a/2.png", "test/a/leak.png"),
+        ("classes",),
+    }
+    assert "train/a/empty.png: the file is empty" in run("check", tmp_path).stdout
+
+
+def test_check_prints_names_as_text(tmp_path):
+    printed = run("check", tree(tmp_path, "[red]/1.png", "猫/1.png")).stdout
+    assert "[red]" in printed and "猫" in printed and "No problems found" in printed
+
+
+def test_show_draws_what_the_network_sees_and_overwrites_nothing(tmp_path):
+    for name in ("$x_$", "=1+1"):
+        (tmp_path / "data" / name).mkdir(parents=True)
+        Image.new("RGB", (30, 10), "red").save(tmp_path / "data" / name / "1.png")
+    arguments = ["show", tmp_path / "data", "--out", tmp_path / "grid.png"]
+
+    def colours():
+        with Image.open(tmp_path / "grid.png") as grid:
+            return {colour for count, colour in grid.convert("RGB").getcolors(9999) if count > 9999}
+
+    run(*arguments)
+    assert colours() == {(255, 255, 255), (255, 0, 0)}
+    assert "--overwrite" in run(*arguments, status=1).stderr
+    run(*arguments, "--overwrite", "--input", "1x9x9", "--fit", "pad")
+    assert colours() == {(255, 255, 255), (76, 76, 76), (0, 0, 0)}
+
+
+@pytest.mark.parametrize("out", ["photos", "elsewhere"])
+def test_split_writes_the_split_that_train_would_make(tmp_path, out):
+    photos = class_folders(tmp_path / "photos", **{"10": 10, "2": 10, "猫 b": 20})
+    write(photos / "2/empty.png", "")
+    expected, _ = prepared(photos)
+    run("split", photos, *(["--out", tmp_path / out] if out != "photos" else []))
+    listed, _ = prepared(tmp_path / out)
+    assert (listed.record.reader, listed.classes) == ("lists", ["2", "10", "猫 b"])
+    assert listed.record.fingerprint == expected.record.fingerprint
+    assert (tmp_path / out / "test_list.txt").read_text("utf-8").count("\t") == 4
+
+
+def test_split_again_needs_overwrite_and_leaves_no_old_list(tmp_path):
+    class_folders(tmp_path, a=10, b=10)
+    run("split", tmp_path, "--validation", "0.25", "--test", "0.2")
+    assert {split: len(files) for split, files in contents(tmp_path).items()} == {
+        "train": 12, "validation": 4, "test": 4,
+    }  # fmt: skip
+    assert "--overwrite" in run("split", tmp_path, status=1).stderr
+    run("split", f"folders:{tmp_path}", "--overwrite")
+    assert list(open_dataset(tmp_path).splits) == ["train", "test"]
+
+
+def test_split_needs_files():
+    assert "has none" in run("split", "glyphs", "-D", "copies=1", status=1).stderr
+
+
+def test_clear_cache_leaves_downloads(tmp_path, monkeypatch):
+    monkeypatch.setenv("PADDLECNN_CACHE", str(tmp_path / "cache"))
+    download = write(tmp_path / "cache/downloads/set/file", "kept")
+    prepared(class_folders(tmp_path / "photos", a=3, b=3))
+    run("clear-cache")
+    assert [path for path in tmp_path.glob("cache/**/*.*") if path.suffix != ".lock"] == []
+    assert download.exists()
+
+
+def test_the_plugin_api_imports_nothing_heavy():
+    code = "import sys, paddlecnn.plugin; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"paddle", "PIL", "pooch", "chardet", "matplotlib"}.intersection(modules)
