@@ -113,7 +113,7 @@ def _digest(data: Any) -> str:
 def _place(samples: Sequence[Sample]) -> str | None:
     """The folder that the files share, if they are files."""
     ends = [samples[0].source, samples[-1].source]
-    above = [set(Path(end).absolute().parents) for end in ends if isinstance(end, str | Path)]
+    above = [set(Path(end).resolve().parents) for end in ends if isinstance(end, str | Path)]
     return max(map(str, set.intersection(*above)), key=len, default=None) if above else None
 
 
@@ -129,12 +129,13 @@ def _stamp(source: Source) -> int:
         return content_hash(source)
     if not isinstance(source, str | os.PathLike):
         return content_hash(source) ^ text_hash(str(np.asarray(source).shape))
+    path = os.path.abspath(source)  # noqa: PTH100  (making a Path costs more than both calls)
     try:
-        status = os.stat(source)  # noqa: PTH116  (making a Path costs more than the call)
+        status = os.stat(path)  # noqa: PTH116
     except (OSError, ValueError):
         return 0
     # ctime shows a rewrite that kept the size and put the modification time back.
-    return text_hash(f"{source} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
+    return text_hash(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
 
 
 def _open(entry: Path, preprocessing: Preprocessing) -> tuple[CachedPixels, Facts] | None:

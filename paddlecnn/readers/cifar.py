@@ -126,7 +126,8 @@ def _records(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray
             if rest or not count:
                 raise ValueError(f"its size is no multiple of a record's {start + _PIXELS:,} bytes")
         counts.append(count)
-    records = np.empty((sum(counts), start + _PIXELS), np.uint8)
+    with archives.reading(paths[0].parent):
+        records = np.empty((sum(counts), start + _PIXELS), np.uint8)
     for path, part in zip(paths, np.split(records, np.cumsum(counts)[:-1]), strict=True):
         with path.open("rb") as file:
             file.readinto(part.data)
@@ -138,7 +139,7 @@ def _batches(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray
     rows, labels = [], []
     for path in paths:
         with archives.reading(path):
-            batch = pickles.load_dict(_content(path))
+            batch = pickles.load_dict(_content(path), "data", f"{prefix}labels")
             data, numbers = batch.get("data"), batch.get(f"{prefix}labels")
             if not isinstance(data, np.ndarray) or (data.dtype, data.shape[1:]) != (
                 "u1",
@@ -164,7 +165,8 @@ def _class_names(folder: Path, prefix: str, binary: bool) -> list[str]:
         return [line.strip() for line in read_lines(path, None, []) if line.strip()]
     path = folder / ("meta" if prefix else "batches.meta")
     with archives.reading(path):
-        names = pickles.load_dict(_content(path)).get(f"{prefix}label_names")
+        key = f"{prefix}label_names"
+        names = pickles.load_dict(_content(path), key).get(key)
         if not isinstance(names, list):
-            raise ValueError(f"it has no list '{prefix}label_names'")
+            raise ValueError(f"it has no list '{key}'")
         return [pickles.text(name) for name in names]

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 MAX_STEPS = 1_000_000  # CIFAR-100's training file takes about a quarter of this.
+_LONGEST_NAME = 500
 
 _LITERALS = re.compile(r"(SHORT_)?(BIN)?(INT|LONG|FLOAT|STRING|BYTES|BYTEARRAY|UNICODE)\d?")
 _LITERAL_OPS = {op.name for op in pickletools.opcodes if _LITERALS.fullmatch(op.name)}
@@ -31,10 +32,10 @@ class _Call:
     state: Any = None
 
 
-def load_dict(content: bytes) -> dict[str, Any]:
-    """A pickled dict of arrays, lists and strings. Raises ValueError for anything else."""
+def load_dict(content: bytes, *keys: str) -> dict[str, Any]:
+    """These keys of a pickled dict of arrays and lists. Raises ValueError for anything else."""
     try:
-        return {key: _value(value) for key, value in _run(content).items()}
+        return {key: _value(value) for key, value in _run(content).items() if key in keys}
     except (LookupError, TypeError, AttributeError) as error:
         raise ValueError("it is not a pickled dict of arrays and lists") from error
 
@@ -90,7 +91,10 @@ def _run(content: bytes) -> Any:
 
 def text(value: Any) -> str:
     """A string, however the Python that wrote it stored one."""
-    return value if isinstance(value, str) else _bytes(value).decode()
+    name = value if isinstance(value, str) else _bytes(value).decode()
+    if len(name) > _LONGEST_NAME:  # A pickle can repeat one string a million times at no cost.
+        raise ValueError(f"it has a name of over {_LONGEST_NAME} characters")
+    return name
 
 
 def _bytes(value: Any) -> bytes:

@@ -160,13 +160,15 @@ def _columns(
     notes: list[str],
 ) -> tuple[_Columns, int]:
     """Which column is which, and how many rows of titles and header come before the pictures."""
+    if not head:
+        raise PaddleCNNError(f"{file} is empty. It needs a row for each picture.")
     path = _chosen(file, head, path_column) if path_column else _path_column(head, locator, split)
     cells = [_cell(row, path) for _, row in head]
     pictures = (i for i, c in enumerate(cells) if is_image_name(c) or locator.matches(c, split))
     start = next(pictures, None)
     if path is None or start is None:
         raise PaddleCNNError(
-            f"{file}: none of its first {len(head)} rows names a picture in {locator.folder}. "
+            f"{file}: no row near the top names a picture in {locator.folder}. "
             "If the pictures lie elsewhere, give their folder with `-D root=FOLDER`."
         )
     # Rows below a header are data, even if their pictures are missing.

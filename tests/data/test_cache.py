@@ -46,6 +46,13 @@ def test_only_new_and_changed_files_are_decoded_again(photos, decoded):
     assert len(decoded) == 42
 
 
+def test_the_same_folder_by_another_path_is_not_decoded_again(photos, decoded, monkeypatch):
+    prepared(photos)
+    monkeypatch.chdir(photos / "a")
+    prepared("..")
+    assert len(decoded) == 40
+
+
 def test_each_preprocessing_has_its_own_pixels(photos):
     for fit in ("stretch", "pad", "crop"):
         check_pixels(prepared(photos, Preprocessing((1, 4, 6), fit))[0])

@@ -69,6 +69,7 @@ def damaged(content, chance):
     return bytes(data)
 
 
+@pytest.mark.filterwarnings("ignore:invalid escape sequence")
 @pytest.mark.parametrize("case", CASES)
 def test_a_damaged_file_gives_a_data_set_or_our_own_error(tmp_path, case):
     read, files = CASES[case]

@@ -115,6 +115,8 @@ def test_class_ids_keep_their_order(tmp_path, name, text, ids, classes):
         ("train.txt", "cat/1.jpg\t0,1,0", "several labels"),
         ("train.txt", "", "no line with a picture"),
         ("train.txt", bytes(range(256)), "as text"),
+        ("train.csv", "\n", "is empty"),
+        ("train.csv", "file,label\n", "no row near the top names a picture"),
         ("train.csv", CSV + "cat/9.jpg,cat", "line 5: there is no picture"),
         ("train.csv", "id,label\ngone,cat\na b,cat", "line 2: there is no picture 'gone'"),
         ("train.csv", CSV + "cat/1.jpg,", "line 5: .* has no label"),
