@@ -10,7 +10,8 @@ from paddlecnn.backend import settings
 from paddlecnn.backend.startup import paddle
 from paddlecnn.graph.graph import IMAGES
 
-_BATCH_VALUES = 1 << 19
+_BATCH_VALUES = 1 << 20
+_MOST_IN_BATCH = 64
 
 
 class Predictor:
@@ -31,10 +32,14 @@ class Predictor:
         self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
 
     def __call__(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
-        size = max(1, _BATCH_VALUES // prod(images.shape[1:]))
-        return np.concatenate(
-            [self._run(images[i : i + size]) for i in range(0, len(images), size)]
-        )
+        most = int(np.clip(_BATCH_VALUES // prod(images.shape[1:]), 1, _MOST_IN_BATCH))
+        outputs = []
+        while len(images):
+            # Powers of two only, since oneDNN keeps a copy of the weights for each batch size.
+            size = 1 << (min(len(images), most).bit_length() - 1)
+            outputs.append(self._run(images[:size]))
+            images = images[size:]
+        return np.concatenate(outputs)
 
     def _run(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
         scaled = images / np.float32(255) if images.dtype == np.uint8 else images

@@ -1,4 +1,4 @@
-"""Which saved programs may run. Paddle also has ops that write files, open sockets or call Python."""
+"""Which saved programs may run. Paddle has ops that write files, open sockets or call Python."""
 
 from pathlib import Path
 
@@ -55,14 +55,12 @@ def readable(program: Path) -> bool:
 
 def unlisted_ops(program: Path) -> list[str]:
     """The ops of a program file that are not allowed. Paddle's own parser does not see the file."""
-    from google.protobuf.message import DecodeError
-
     if program.stat().st_size > MAX_PROGRAM_BYTES:
         return ["too many to read"]
     try:
         read = _json_ops if program.suffix == ".json" else _protobuf_ops
         return sorted(read(program.read_bytes()) - ALLOWED_OPS)
-    except (msgspec.DecodeError, DecodeError, ValueError, RecursionError):
+    except Exception:  # Each parser has errors of its own.
         return ["unreadable ones"]
 
 

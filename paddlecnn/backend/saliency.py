@@ -1,5 +1,7 @@
 """Grad-CAM (Selvaraju et al., 2017), as a static program on the plain lowering."""
 
+import warnings
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -21,15 +23,17 @@ class GradCam:
             images.stop_gradient = False  # Or a frozen layer's map would have no gradient.
             target = paddle.static.data("target", [1, self._classes], "float32")
             tensors = PlainLowering(graph, self._session).run(images)
-            score = paddle.sum(tensors[graph.output] * target)
-            (gradient,) = paddle.static.gradients([score], [tensors[layer]])
+            logits, maps = tensors[graph.output], tensors[layer]
+            with warnings.catch_warnings():  # Paddle 3.3 warns of a call in its own backward pass.
+                warnings.filterwarnings("ignore", "Tensor do not have 'place'")
+                (gradient,) = paddle.static.gradients([logits], [maps], [target])
             importance = paddle.mean(gradient, axis=[2, 3], keepdim=True)
-            self._heat = paddle.nn.functional.relu(paddle.sum(importance * tensors[layer], axis=1))
+            self._heat = paddle.nn.functional.relu(paddle.sum(importance * maps, axis=1))
 
     def __call__(self, image: NDArray[np.uint8], label: int) -> NDArray[np.float32]:
         """The evidence for a class at each cell of the map, for one C x H x W picture."""
         # The score is the logit less the mean logit, as softmax ignores what all classes share.
         target = np.full((1, self._classes), -1 / self._classes, np.float32)
         target[0, label] += 1
-        feed = {IMAGES: image[None] / np.float32(255), "target": target}
+        feed = {IMAGES: image[None].astype(np.float32) / 255, "target": target}
         return np.asarray(self._session.run(self._program, feed, [self._heat])[0][0])

@@ -34,6 +34,18 @@ def save_inference(
             paddle.static.save_inference_model(
                 str(folder / "inference"), [images], [output], session.executor, program=program
             )
+    if legacy or not PADDLE_3:
+        _forget_call_stacks(folder / "inference.pdmodel")
+
+
+def _forget_call_stacks(path: Path) -> None:
+    """The old format notes the Python lines that made each op, with this machine's paths."""
+    program = paddle.base.proto.framework_pb2.ProgramDesc.FromString(path.read_bytes())
+    for op in (op for block in program.blocks for op in block.ops):
+        for attribute in op.attrs:
+            if attribute.name == "op_callstack":
+                attribute.ClearField("strings")
+    path.write_bytes(program.SerializeToString())
 
 
 class _ForPredictor(PlainLowering):
@@ -53,7 +65,7 @@ class _OldFormat(_ForPredictor):
             case ops.Activation(function="gelu" | "sigmoid" | "tanh" as function):
                 return _append(function, {"X": inputs[0]})
             case ops.Arithmetic(function="multiply"):
-                return inputs[0] * inputs[1]
+                return _append("elementwise_mul", {"X": inputs[0], "Y": inputs[1]}, axis=-1)
             case ops.Linear():
                 product = _append("matmul_v2", {"X": inputs[0], "Y": own["weight"]}, trans_y=True)
                 return product + own["bias"] if "bias" in own else product

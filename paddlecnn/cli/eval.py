@@ -93,9 +93,7 @@ def _print(evaluation: Evaluation, top: int, mirrored: bool) -> None:
     say()
     scores = [score for score in evaluation.per_class if score.count]
     if len(scores) > MOST_CLASSES:
-        say(
-            f"The {MOST_CLASSES} of {len(scores):,} classes with the lowest recall (--json has all):"
-        )
+        say(f"The {MOST_CLASSES} of {len(scores):,} classes of lowest recall (--json has all):")
         scores = sorted(scores, key=lambda score: score.recall)[:MOST_CLASSES]
     rows = (
         (s.label, f"{s.count:,}", *(f"{share:.1%}" for share in (s.precision, s.recall, s.f1)))

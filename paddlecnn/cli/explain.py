@@ -19,7 +19,7 @@ MOST_ON_A_SHEET = 36
 @with_model
 @click.argument("pictures", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", type=Path, required=True, metavar="PATH",
-              help="A file such as heat.png for one sheet, or a folder for a file each.")  # fmt: skip
+              help="A sheet such as heat.png, or a folder for a file each.")  # fmt: skip
 @click.option("--label", metavar="CLASS", help="The class to explain.  [default: the predicted]")
 @overwrite
 def command(
@@ -36,6 +36,7 @@ def command(
     for target in targets:
         claim(target, overwrite)
 
+    model.engine.single_use = True
     failures, overlays, captions = Failures(), [], []
     for path, target in zip(paths, targets, strict=True):
         try:

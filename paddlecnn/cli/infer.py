@@ -76,7 +76,9 @@ def command(
     named: list[tuple[str, Source]] = [(path, path) for path in picture_paths(pictures)]
     named += _samples(data, data_options, split) if data is not None else []
 
-    failures, plotted = Failures(), []
+    failures = Failures()
+    plotted: list[tuple[str, Source, Prediction]] = []
+    model.engine.single_use = True
     results = model.predict_each([source for _, source in named])
     with _output(model, min(top, len(model.classes)), csv, as_json) as show:
         for (name, source), result in zip(named, results, strict=True):

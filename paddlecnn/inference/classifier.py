@@ -60,10 +60,10 @@ class Classifier:
         Several are a list, any other iterable, or an array of four axes. They give a list.
         """
         if isinstance(pictures, np.ndarray) and self._is_network_input(pictures):
-            return [Prediction(self.record.classes, row) for row in self.probabilities(pictures)]
+            return [self._prediction(row) for row in self.probabilities(pictures)]
         if _is_one_picture(pictures):
             pixels = decode(pictures, self.preprocessing)
-            return Prediction(self.record.classes, self.probabilities(pixels[None])[0])
+            return self._prediction(self.probabilities(pixels[None])[0])
         predictions = []
         for result in self.predict_each(list(pictures)):
             if isinstance(result, BadImage):
@@ -79,8 +79,7 @@ class Classifier:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
                 rows = iter(self.probabilities(np.stack(good), len(sources)) if good else ())
                 for item in batch:
-                    bad = isinstance(item, BadImage)
-                    yield item if bad else Prediction(self.record.classes, next(rows))
+                    yield item if isinstance(item, BadImage) else self._prediction(next(rows))
 
     def prepare(self, count: int = 1) -> None:
         """Start Paddle now, and not at the first call with this many pictures."""
@@ -88,7 +87,7 @@ class Classifier:
             self.engine.runner(count)
 
     def probabilities(self, images: Images, total: int = 0) -> Probabilities:
-        """A row for each of N x C x H x W pictures of the network's size: uint8, or float32 in 0..1.
+        """A row for each NCHW picture of the network's own size: uint8, or float32 in 0..1.
 
         `total` is the size of the whole job, if this is a part of one.
         """
@@ -117,7 +116,7 @@ class Classifier:
         if label is not None and label not in self.classes:
             raise UsageError(f"The model has no class '{label}'; it knows {listed(self.classes)}.")
         pixels = decode(picture, self.preprocessing)
-        prediction = Prediction(self.record.classes, self.probabilities(pixels[None])[0])
+        prediction = self._prediction(self.probabilities(pixels[None])[0])
         label = prediction.label if label is None else label
         with self._turn:
             heat = self._grad_cam(pixels, self.classes.index(label))
@@ -132,6 +131,9 @@ class Classifier:
 
         graph = self.record.graph
         return GradCam(graph, self.engine.weights(), last_map(graph).layer, self.engine.place)
+
+    def _prediction(self, row: Probabilities) -> Prediction:
+        return Prediction(self.record.classes, row)
 
     def _is_network_input(self, array: NDArray[Any]) -> bool:
         return array.dtype == np.uint8 and array.shape[1:] == self.preprocessing.input

@@ -11,11 +11,14 @@ from numpy.typing import NDArray
 from paddlecnn.backend.places import choose_place
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
-from paddlecnn.graph.graph import Weights
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.inference.samples import sample_pictures
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
 
-BULK_PICTURES = 16
+BULK_PICTURES = 256
+FEW_PICTURES = 4
 ONEDNN_MULTIPLICATIONS = 10_000_000
+"""Below this, oneDNN's cost for each op outweighs its gain on a few pictures."""
 
 Images = NDArray[np.uint8 | np.float32]
 Probabilities = NDArray[np.float32]
@@ -30,6 +33,10 @@ class Engine:
     ) -> None:
         self._folder, self._record, self._place, self._notify = folder, record, place, notify
         self._is_layer = any(isinstance(node.op, ops.Layer) for node in record.graph.nodes)
+        self._is_tiny = _work(record.graph) < ONEDNN_MULTIPLICATIONS
+        self._suits_tuned = _suits_tuned_lowering(record.graph)
+        self.single_use = False
+        """Whether the process has one job only, so that set-up counts as much as speed."""
 
     @cached_property
     def place(self) -> str:
@@ -46,43 +53,51 @@ class Engine:
 
     def runner(self, count: int) -> Runner:
         """The quickest way to classify so many pictures."""
-        if count >= BULK_PICTURES and self.place == "cpu" and not self._is_layer:
+        if self.place != "cpu" or self._is_layer:
+            return self.saved or self.rebuilt
+        if count >= BULK_PICTURES and self._suits_tuned:
             return self.rebuilt
-        return self.saved or self.rebuilt
+        if count <= FEW_PICTURES and (self.single_use or self._is_tiny):
+            return self.saved or self.rebuilt
+        return self.saved_on_onednn or self.saved or self.rebuilt
 
     @cached_property
     def saved(self) -> Runner | None:
         """The saved inference model, if it is intact and this Paddle may run it."""
-        from paddlecnn.backend.programs import readable, unlisted_ops
-
-        program = saved_program(self._folder, self._record)
-        if program is None:
-            problem = "is missing, or does not match model.json"
-        elif not readable(program):
-            return None
-        elif unlisted := unlisted_ops(program):
-            problem = f"has ops that paddlecnn does not run ({', '.join(unlisted[:5])})"
-        else:
-            try:
-                return self._tried(program, self.place)
-            except PaddleCNNError:
-                raise
-            except Exception as error:  # Paddle raises many kinds, as for a newer Paddle's file.
-                problem = f"does not run on this Paddle ({type(error).__name__})"
-        self._notify(f"The inference model in {self._folder} {problem}; using the weights instead.")
-        return None
-
-    def _tried(self, program: Path, place: str) -> Runner:
         from paddlecnn.backend.predictor import Predictor
 
-        # oneDNN is tested on the builder's ops alone, and it costs a tiny network more than it saves.
-        graph = self._record.graph
-        onednn = sum(map(graph.multiplications, graph.nodes)) >= ONEDNN_MULTIPLICATIONS
-        predictor = Predictor(program, place, onednn)
-        shape = predictor(np.zeros((1, *graph.input), np.float32)).shape
+        if self._program is None:
+            return None
+        place, graph = self.place, self._record.graph
+        try:
+            predictor = Predictor(self._program, place)
+            shape = predictor(np.zeros((1, *graph.input), np.float32)).shape
+        except Exception as error:  # Paddle raises many kinds, as for a newer Paddle's file.
+            self._pass_over(f"does not run on this Paddle ({type(error).__name__})")
+            return None
         if shape != (1, len(self._record.classes)):
-            raise ValueError(f"its output is {shape}")
+            raise PaddleCNNError(
+                f"The inference model in {self._folder} belongs to another model. "
+                "Get a fresh copy of the whole model directory."
+            )
         return predictor
+
+    @cached_property
+    def saved_on_onednn(self) -> Runner | None:
+        """Faster, but on rare graphs its fusions fail or give wrong answers: so it is tested."""
+        from paddlecnn.backend.predictor import Predictor
+
+        if self._program is None or self.saved is None:
+            return None
+        pictures = sample_pictures(self._record.graph.input, 2)
+        try:
+            predictor = Predictor(self._program, "cpu", onednn=True)
+            found = predictor(pictures)
+        except Exception:
+            return None
+        # A relative bound, since a sure answer leaves only tiny values to differ in.
+        agrees = np.allclose(found, self.saved(pictures), rtol=2e-3, atol=1e-20)
+        return predictor if agrees else None
 
     @cached_property
     def rebuilt(self) -> Runner:
@@ -90,6 +105,38 @@ class Engine:
 
         forward = Forward(self._record.network, self.weights(), self.place, factory=self.factory())
         return lambda images: softmax(forward(images))
+
+    @cached_property
+    def _program(self) -> Path | None:
+        from paddlecnn.backend.programs import readable, unlisted_ops
+
+        program = saved_program(self._folder, self._record)
+        if program is None:
+            self._pass_over("is missing, or does not match model.json")
+        elif readable(program):
+            if not (unlisted := unlisted_ops(program)):
+                return program
+            self._pass_over(f"has ops that paddlecnn does not run ({', '.join(unlisted[:5])})")
+        return None
+
+    def _pass_over(self, problem: str) -> None:
+        self._notify(f"The inference model in {self._folder} {problem}; using the weights instead.")
+
+
+def _work(graph: Graph) -> int:
+    return sum(map(graph.multiplications, graph.nodes))
+
+
+def _suits_tuned_lowering(graph: Graph) -> bool:
+    """It wins by Winograd's method, so where most of the work is in wide 3x3 convolutions."""
+    winograd = sum(
+        graph.multiplications(node)
+        for node in graph.nodes
+        if isinstance(op := node.op, ops.Conv)
+        and (op.kernel, op.stride, op.groups) == ((3, 3), (1, 1), 1)
+        and graph.input_shapes(node)[0][0] >= 64
+    )
+    return winograd >= 0.75 * _work(graph)
 
 
 def softmax(logits: NDArray[np.float32]) -> Probabilities:

@@ -10,9 +10,10 @@ import numpy as np
 
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.inference.classifier import Classifier
-from paddlecnn.inference.companions import COMPANIONS, sample_pictures, write_companions
+from paddlecnn.inference.companions import COMPANIONS, write_companions
 from paddlecnn.inference.engine import Runner
 from paddlecnn.inference.extras import require_extra
+from paddlecnn.inference.samples import sample_pictures
 
 TOLERANCE = 1e-4
 
@@ -48,7 +49,7 @@ def export(model: Classifier, target: Target, out: Path, overwrite: bool = False
         run = (_write_onnx if target == "onnx" else _write_pdmodel)(model, staging / name)
         pictures = sample_pictures(model.preprocessing.input)
         expected = model.engine.runner(len(pictures))(pictures)
-        difference = float(np.abs(run(pictures / np.float32(255)) - expected).max())
+        difference = float(np.abs(run(pictures.astype(np.float32) / 255) - expected).max())
         if not difference <= TOLERANCE:
             raise PaddleCNNError(
                 f"The export's probabilities differ from paddlecnn's by {difference:.2g}, and "

@@ -1,6 +1,5 @@
 """The plot of a run: loss and accuracy by step, and accuracy by epoch."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,8 +41,8 @@ def _noisy_line(axes: Axes, steps: Sequence[int], values: Sequence[float]) -> No
     if not steps:
         return
     axes.plot(steps, values, color=BLUE, alpha=0.25, linewidth=0.8)
-    stretches = math.ceil(len(steps) / math.ceil(len(steps) / _SMOOTH_POINTS))
-    means = [part.mean(axis=1) for part in np.array_split([steps, values], stretches, axis=1)]
+    stretches = np.array_split(np.transpose([steps, values]), min(len(steps), _SMOOTH_POINTS))
+    means = [stretch.mean(axis=0) for stretch in stretches]
     axes.plot(*np.transpose(means), color=BLUE, marker="o" if len(steps) == 1 else "")
 
 

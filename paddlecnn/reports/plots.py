@@ -25,7 +25,7 @@ Notify = Callable[[str], None]
 
 def new_figure(width: float, height: float, *, layout: bool = True) -> Figure:
     """A figure of so many inches. Automatic layout costs a second drawing."""
-    figure = Figure((width, height), dpi=110, layout="constrained" if layout else "none")
+    figure = Figure((width, height), dpi=110, layout="constrained" if layout else None)
     FigureCanvasAgg(figure)
     return figure
 

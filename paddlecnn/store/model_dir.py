@@ -69,6 +69,8 @@ def write_model(
     mirror_views: bool = False,
 ) -> ModelRecord:
     """Finish a folder that holds its inference files. model.json comes last, and marks it whole."""
+    # As it will be read back (a 1 as 1.0), or its checksum would differ then.
+    graph = msgspec.json.decode(msgspec.json.encode(graph), type=Graph)
     stored = {name: np.asarray(weights[name], np.float32) for name in graph.parameters}
     write_tensors(folder / WEIGHTS, stored)
     files = [name for name in (WEIGHTS, *PROGRAMS, PARAMETERS) if (folder / name).exists()]

@@ -1,0 +1,154 @@
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import yaml
+from inference.networks import every_op, lively_weights, random_network, save, untrained
+from inference.shapes import draw_shapes
+from PIL import Image
+
+import paddlecnn
+from paddlecnn.backend.predictor import Predictor
+from paddlecnn.inference import onnx_model
+from paddlecnn.inference.export import export
+from paddlecnn.inference.samples import sample_pictures
+from paddlecnn.registry import finder
+from paddlecnn.registry.models import load_model
+
+BUILT_IN = [plugin.name for plugin in finder.installed("model") if plugin.built_in]
+SMALL_SIDES = {"alexnet": 67, "catdognet": 8}
+
+
+def check_both_exports(folder, out):
+    """Compare logarithms too, since a sure answer is 0 or 1 whatever went wrong."""
+    model = paddlecnn.load(folder, "cpu")
+    model.engine.single_use = True
+    images = sample_pictures(model.preprocessing.input, 4)[2:].astype("f4") / 255
+    wanted = model.probabilities(images)
+    assert wanted.min() > 1e-20
+    onnx_file, pdmodel = (export(model, to, out / to).files[0] for to in ("onnx", "pdmodel"))
+    onnx.checker.check_model(onnx_file, full_check=True)
+    session = onnxruntime.InferenceSession(onnx_file.read_bytes())
+    for found in (session.run(None, {"images": images})[0], Predictor(pdmodel)(images)):
+        np.testing.assert_allclose(found, wanted, atol=1e-4)
+        np.testing.assert_allclose(np.log(found), np.log(wanted), atol=1e-3)
+    assert sys.prefix.encode() not in pdmodel.read_bytes()
+
+
+@pytest.mark.parametrize("seed", [None, *range(4)])
+def test_every_op_exports_both_ways(tmp_path, seed):
+    describe = every_op if seed is None else random_network(seed)
+    check_both_exports(untrained(tmp_path / "model", describe, (3, 12, 10)), tmp_path)
+
+
+@pytest.mark.parametrize("name", BUILT_IN)
+def test_every_built_in_exports_both_ways(tmp_path, name):
+    model = load_model(name)
+    side = SMALL_SIDES.get(name, min(model.info.input[1], 32))
+    graph = model.build((model.info.input[0], side, side), 5)
+    weights = lively_weights(graph)
+    for parameter in graph.parameters.values():
+        if parameter.role == "running_var":  # Or a deep network's logits would grow without bound.
+            weights[parameter.name] *= 2
+    check_both_exports(save(tmp_path / "model", graph, weights, tuple("abcde")), tmp_path)
+
+
+def test_the_companions_describe_the_export(run, model_dir, tmp_path):
+    run("export", model_dir, "--to", "onnx", "--out", tmp_path / "pets.onnx")
+    model, exported = paddlecnn.load(model_dir), onnx.load(tmp_path / "pets.onnx")
+    assert (exported.ir_version, exported.opset_import[0].version) == (7, 13)
+    assert all(file.name.startswith("pets.") for file in tmp_path.iterdir())
+
+    labels = (tmp_path / "pets.labels.txt").read_text("utf-8").splitlines()
+    assert labels == [f"{index} {name}" for index, name in enumerate(model.classes)]
+    expected = json.loads((tmp_path / "pets.sample_expected.json").read_text("utf-8"))
+    found = model.predict(tmp_path / "pets.sample.png")
+    np.testing.assert_allclose(found.probabilities, expected["probabilities"], atol=1e-5)
+    settings = yaml.safe_load((tmp_path / "pets.inference.yml").read_text("utf-8"))
+    resize, normalize, _ = settings["PreProcess"]["transform_ops"]
+    assert resize["ResizeImage"]["size"] == [16, 16]
+    assert [normalize["NormalizeImage"][key] for key in ("mean", "std")] == [[0] * 3, [1] * 3]
+    assert settings["PostProcess"]["Topk"]["class_id_map_file"] == "pets.labels.txt"
+
+
+def test_nothing_is_overwritten_unasked(run, model_dir, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    arguments = ("export", model_dir, "--to", "pdmodel", "--out")
+    assert "--overwrite" in run(*arguments, tmp_path, status=1).stderr
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+    result = json.loads(run(*arguments, tmp_path, "--overwrite", "--json").stdout)
+    assert set(map(Path, result["files"])) == set(tmp_path.iterdir())
+    assert "part of the model" in run(*arguments, model_dir, "--overwrite", status=1).stderr
+    assert "not a name for pdmodel" in run(*arguments, tmp_path / "x.onnx", status=2).stderr
+
+
+def test_an_export_that_disagrees_is_not_kept(run, tmp_path, monkeypatch):
+    folder = untrained(tmp_path / "model", every_op)
+    monkeypatch.setitem(onnx_model._ARITHMETIC, "subtract", "Add")
+    result = run("export", folder, "--to", "onnx", "--out", tmp_path / "out", status=1)
+    assert "not kept" in result.stderr
+    assert not list((tmp_path / "out").iterdir())
+
+
+@pytest.fixture
+def documented(tmp_path, monkeypatch, capsys):
+    """Run a script of docs/deploy.md, and return the probabilities that it prints."""
+    page = (Path(__file__).parents[2] / "docs" / "deploy.md").read_text("utf-8")
+
+    def run(name, *arguments):
+        script = tmp_path / name
+        script.write_text(re.search(f"```python\n# {name}\n(.*?)```", page, re.DOTALL)[1], "utf-8")
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        runpy.run_path(str(script))
+        return np.array(capsys.readouterr().out.split()[1:], float)
+
+    return run
+
+
+@pytest.fixture
+def jpegs(tmp_path):
+    """Wide photos that are stored on their side, as a phone does."""
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for index, picture in enumerate(draw_shapes(6, seed=5)[0]):
+        photo = Image.fromarray(picture).resize((180, 150)).rotate(90, expand=True)
+        photo.save(tmp_path / f"照片 {index}.jpg", exif=exif, quality=90)
+    return sorted(tmp_path.glob("*.jpg"))
+
+
+def test_the_documented_clients_classify_a_jpeg(documented, trained, jpegs, tmp_path):
+    pytest.importorskip("cv2")
+    model = paddlecnn.load(trained)
+    export(model, "onnx", tmp_path / "out")
+    for jpeg, wanted in zip(jpegs, model.predict(jpegs), strict=True):
+        found = documented("classify.py", tmp_path / "out", jpeg)
+        np.testing.assert_allclose(found, wanted.probabilities, atol=0.05)
+        found = documented("plain_paddle.py", trained, jpeg)
+        np.testing.assert_allclose(found, wanted.probabilities, atol=1e-5)
+
+
+@pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_the_opencv_client_follows_the_resize_rule(documented, tmp_path, fit, channels):
+    pytest.importorskip("cv2")
+
+    def by_position(net, x, classes):
+        return net.linear(net.flatten(net.avg_pool(x, 4)), classes)
+
+    model = paddlecnn.load(untrained(tmp_path / "model", by_position, (channels, 20, 24), fit=fit))
+    export(model, "onnx", out := tmp_path / "out")
+    expected = json.loads((out / "sample_expected.json").read_text())["probabilities"]
+    np.testing.assert_allclose(
+        documented("classify.py", out, out / "sample.png"), expected, atol=1e-4
+    )
+    for index, size in enumerate([(300, 150), (120, 200)]):
+        waves = Image.fromarray(sample_pictures((3, 40, 40))[index].transpose(1, 2, 0))
+        waves.resize(size).save(photo := tmp_path / "photo.jpg")
+        wanted = model.predict(photo).probabilities
+        np.testing.assert_allclose(documented("classify.py", out, photo), wanted, atol=0.05)
