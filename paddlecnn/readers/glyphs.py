@@ -18,6 +18,7 @@ TRAIN_FONTS = (
 TEST_FONTS = ("cmr10", "cmb10", "cmss10", "cmtt10", "cmti10")  # Another family: Computer Modern.
 SIZE = 32
 _DRAWN = 44  # Glyphs are drawn a little large, and shrink as they are distorted.
+_CAPITAL = 31
 
 
 def glyphs(*, copies: int = 24, seed: int = 0) -> Dataset:
@@ -44,6 +45,8 @@ def _draw(
     for name in fonts:
         file = matplotlib.locate_file(f"matplotlib/mpl-data/fonts/ttf/{name}.ttf")
         font = ImageFont.truetype(str(file), _DRAWN, layout_engine=ImageFont.Layout.BASIC)
+        _, top, _, bottom = font.getbbox("H")  # At one point size, capitals differ by a fifth.
+        font = font.font_variant(size=_DRAWN * _CAPITAL / (bottom - top))
         for label, character in enumerate(CHARACTERS):
             glyph = _centred(character, font)
             for warp in _warps(copies, glyph.width / 2, random).tolist():
