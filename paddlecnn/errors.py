@@ -6,9 +6,17 @@ from collections.abc import Iterable
 class PaddleCNNError(Exception):
     """A failure that the command line shows as a short message, with exit status 1."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        # A subclass may take other arguments than its message, and must still cross processes.
+        return _rebuild, (type(self), *self.args), vars(self)
+
 
 class UsageError(PaddleCNNError):
     """A wrong option or argument, with exit status 2."""
+
+
+def _rebuild(kind: type[Exception], *args: object) -> Exception:
+    return kind.__new__(kind, *args)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
