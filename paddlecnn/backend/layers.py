@@ -127,7 +127,7 @@ def _state(layer: Any) -> dict[str, Any]:
 def _slots(layer: Any) -> Iterator[tuple[dict[str, Any], str, Any]]:
     """Each dictionary entry through which the Layer reaches a tensor."""
     for part in layer.sublayers(include_self=True):
-        for holder in (part._parameters, part._buffers, vars(part)):
+        for holder in (part._parameters, part._buffers):
             for key, value in holder.items():
                 if isinstance(value, paddle.Tensor):
                     yield holder, key, value

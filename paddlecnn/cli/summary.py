@@ -50,7 +50,9 @@ def command(
     rows = [row for node in graph.nodes for row in _as_rows(graph, node)]
     first = ("images", "", format_shape(graph.input), "", "")
     say_table(("Layer", "Kind", "Output", "Weights", "Parameters"), [first, *rows], right=1)
-    say(f"\n{graph.trainable_count:,} trainable parameters, and {fixed:,} fixed or statistics")
+    say(f"\n{graph.trainable_count:,} trainable parameters")
+    if fixed:
+        say(f"{fixed:,} frozen parameters and running statistics")
     if products:
         say(f"{products:,} multiplications a picture")
 

@@ -2,16 +2,15 @@
 
 import faulthandler
 import os
-import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.registry.blame import PluginError
 from paddlecnn.registry.finder import Plugin
-from paddlecnn.workers import Crash, Worker
+from paddlecnn.workers import Channel, Crash, Worker
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -49,9 +48,8 @@ def _import(plugin: Plugin) -> None:
 
 
 def _answer_each(
-    channel: Any, function: Callable[[Item], object], items: Sequence[Item], seconds: float
+    channel: Channel, function: Callable[[Item], object], items: Sequence[Item], seconds: float
 ) -> None:
-    sys.stdout = sys.stderr  # What a plugin prints is no part of the command's result.
     with Path(os.devnull).open("w") as nowhere:
         for item in items:
             # Unlike a Python timer, this one also ends native code that never returns.

@@ -1,0 +1,1 @@
+"""DenseNet and ShuffleNet for paddlecnn, written on its public builder."""

@@ -1,0 +1,1 @@
+"""A paddlecnn reader for Hugging Face image data sets in Parquet files."""
