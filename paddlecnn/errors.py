@@ -1,6 +1,9 @@
 """The errors that a user can mend. Each message names the cause and the remedy."""
 
+import re
 from collections.abc import Iterable
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class PaddleCNNError(Exception):
@@ -17,6 +20,11 @@ class UsageError(PaddleCNNError):
 
 def _rebuild(kind: type[Exception], *args: object) -> Exception:
     return kind.__new__(kind, *args)
+
+
+def printable(text: object) -> str:
+    """The text, with any character that could steer a terminal spelt out."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 import os
+import shlex
+import subprocess
 import sys
 from importlib import metadata
 from pathlib import Path
@@ -23,6 +25,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("PADDLECNN_CACHE") or platformdirs.user_cache_dir("paddlecnn"))
 
 
+def quoted(text: object) -> str:
+    """One argument, as this system's shell wants it typed."""
+    return subprocess.list2cmdline([str(text)]) if os.name == "nt" else shlex.quote(str(text))
+
+
 def install_command(extra: str) -> str:
     """The command that adds an extra, from the place where this copy of paddlecnn came from."""
     origin = json.loads(metadata.distribution("paddlecnn").read_text("direct_url.json") or "{}")
@@ -30,4 +37,4 @@ def install_command(extra: str) -> str:
     if url and "vcs_info" in origin:
         url = f"{origin['vcs_info']['vcs']}+{url}"
     source = f" @ {url}" if url else ""
-    return f'{sys.executable} -m pip install "paddlecnn[{extra}]{source}"'
+    return f'{quoted(sys.executable)} -m pip install "paddlecnn[{extra}]{source}"'

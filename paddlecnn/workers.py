@@ -34,7 +34,9 @@ class _End:
 class Channel:
     """One end of a conversation in pickles, between two processes of ours."""
 
-    def __init__(self, incoming: IO[bytes], outgoing: IO[bytes], on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, incoming: IO[bytes], outgoing: IO[bytes], on_end: Callable[[], None]
+    ) -> None:
         self._outgoing = outgoing
         self._inbox: queue.SimpleQueue[Any] = queue.SimpleQueue()
         threading.Thread(target=self._listen, args=(incoming, on_end), daemon=True).start()

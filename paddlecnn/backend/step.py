@@ -19,9 +19,9 @@ class Feeds:
     lowering, and a function of the seed and the step alone.
     """
 
-    def __init__(self, graph: Graph, pictures: int) -> None:
+    def __init__(self, graph: Graph, pictures: int, dtype: str = "uint8") -> None:
         data = paddle.static.data
-        self.images = data(IMAGES, [pictures, *graph.input], "uint8")
+        self.images = data(IMAGES, [pictures, *graph.input], dtype)
         self.targets = data(TARGETS, [pictures, *graph.shapes[graph.output]], "float32")
         self.masks = {
             name: data(f"{name}.mask", [pictures, *graph.shapes[name]], "float32")
@@ -38,7 +38,7 @@ class Feeds:
 
 
 def feed_for(
-    graph: Graph, images: NDArray[np.uint8], labels: NDArray[Any], random: np.random.Generator
+    graph: Graph, images: NDArray[Any], labels: NDArray[Any], random: np.random.Generator
 ) -> dict[str, NDArray[Any]]:
     targets = np.zeros((len(labels), *graph.shapes[graph.output]), np.float32)
     targets[np.arange(len(labels)), labels] = 1

@@ -59,11 +59,11 @@ class Trainer:
         self._pictures = 0
 
     def step(
-        self, images: NDArray[np.uint8], labels: NDArray[Any], step: int, lr_scale: float = 1.0
+        self, images: NDArray[Any], labels: NDArray[Any], step: int, lr_scale: float = 1.0
     ) -> None:
         """Train on one batch; `step` counts from 0. Nothing is fetched, so a GPU need not wait."""
         if len(images) not in self._programs:
-            self._programs[len(images)] = self._build(len(images))
+            self._programs[len(images)] = self._build(len(images), str(images.dtype))
         random = np.random.default_rng([self.objective.seed, DROPOUT_STREAM, step])
         if self._opaque:  # An nn.Layer draws its own dropout masks.
             paddle.seed(int(random.integers(2**31)))
@@ -86,9 +86,9 @@ class Trainer:
         """The weights and the optimiser's tensors, in a layout that any place can take up."""
         return self._lowering.read(self._state_names)
 
-    def _build(self, pictures: int) -> Program:
+    def _build(self, pictures: int, dtype: str) -> Program:
         with self._session.building() as program:
-            feeds = Feeds(self.graph, pictures)
+            feeds = Feeds(self.graph, pictures, dtype)
             lowered = self._lowering.lower(feeds.images, feeds.masks)
             seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing)
             gradients = lowered.gradients(seed)

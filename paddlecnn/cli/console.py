@@ -1,17 +1,11 @@
 """Results go to standard output and notes to standard error. Users' text stays text in both."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
 
 import click
 
-_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: object) -> str:
-    """The text, with any character that could steer a terminal spelt out."""
-    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
+from paddlecnn.errors import printable
 
 
 def say(text: object = "") -> None:

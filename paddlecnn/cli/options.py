@@ -1,8 +1,13 @@
 """Options that several commands share."""
 
 import re
+from typing import TYPE_CHECKING
 
 import click
+from click.shell_completion import CompletionItem
+
+if TYPE_CHECKING:
+    from paddlecnn.registry.finder import Kind
 
 
 def _parse_shape(
@@ -25,6 +30,23 @@ def _parse_pairs(
         if "=" not in pair:
             raise click.BadParameter(f"{pair!r} is not NAME=VALUE.")
     return dict(pair.split("=", 1) for pair in pairs)
+
+
+def _plugin_names(kind: "Kind", start: str) -> list[str]:
+    from paddlecnn.registry.finder import by_usable_name
+
+    return [name for name in by_usable_name(kind) if name.startswith(start)]
+
+
+def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    return _plugin_names("model", start)
+
+
+def complete_data(
+    context: click.Context, parameter: click.Parameter, start: str
+) -> list[CompletionItem]:
+    names = [CompletionItem(name) for name in _plugin_names("reader", start)]
+    return names or [CompletionItem(start, type="file")]
 
 
 input_shape = click.option(

@@ -31,10 +31,13 @@ def initial_weights(
     seed: int,
     images: NDArray[np.uint8] | None = None,
     defaults: Defaults | None = None,
+    given: Weights | None = None,
 ) -> Weights:
-    """Each parameter depends on the seed and its own name. Whitening needs some `images`."""
-    weights = {}
+    """Each parameter not `given` depends on the seed and its own name. Whitening needs `images`."""
+    weights = dict(given or {})
     for name, parameter in graph.parameters.items():
+        if name in weights:
+            continue
         random = np.random.default_rng([seed, crc32(name.encode())])
         init = _init_of(parameter, graph, defaults or Defaults())
         if isinstance(init, Whitening):

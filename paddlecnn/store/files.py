@@ -57,6 +57,11 @@ def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
         return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
 
 
+def read_metadata(path: Path) -> dict[str, str]:
+    with _opened(path) as file:
+        return file.metadata() or {}
+
+
 def describe_tensors(path: Path) -> dict[str, tuple[str, tuple[int, ...]]]:
     """Each tensor's type, such as `F32`, and its shape, from the header alone."""
     with _opened(path) as file:

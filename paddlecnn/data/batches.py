@@ -1,0 +1,87 @@
+"""The training batches. Each is a function of the seed and its step, so a run can resume anywhere."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Annotated, TypeVar
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.data.augment import Augmentation, augment
+from paddlecnn.data.pictures import Indices, Pictures
+
+Item = TypeVar("Item")
+Batch = tuple[NDArray[np.uint8], Indices]
+
+# Each use of the seed has a stream of its own; the dropout masks have 1.
+ORDER, MIRRORING, AUGMENTING = 2, 3, 4
+
+
+class Batching(msgspec.Struct, frozen=True):
+    size: Annotated[int, msgspec.Meta(ge=1)]
+    augmentation: Augmentation = Augmentation()
+    balance: bool = False
+    """Draw each class equally often."""
+    fill: bool = True
+    """Fill an epoch's last batch from its first pictures, where it would be short."""
+
+    def steps_per_epoch(self, pictures: int) -> int:
+        # A batch of one has no statistics to normalise by, so a lone last picture joins the rest.
+        return max(1, -(-(pictures - 1) // self.size))
+
+
+class Batches:
+    def __init__(self, pictures: Pictures, batching: Batching, seed: int) -> None:
+        self.pictures = pictures
+        self.batching = batching
+        self.seed = seed
+        self.steps_per_epoch = batching.steps_per_epoch(len(pictures))
+        self._mirrored_first = self._random(MIRRORING).random(len(pictures)) < 0.5
+        self._epoch, self._order = -1, np.arange(0)
+
+    def __getitem__(self, step: int) -> Batch:
+        epoch, index = divmod(step, self.steps_per_epoch)
+        if epoch != self._epoch:
+            self._epoch, self._order = epoch, self._shuffled(epoch)
+        last = index == self.steps_per_epoch - 1
+        start = index * self.batching.size
+        rows = self._order[start : None if last else start + self.batching.size]
+        # Alternating by epoch shows both sides of a picture sooner than chance would (airbench).
+        mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
+        random = self._random(AUGMENTING, step)
+        images = augment(self.pictures.take(rows), self.batching.augmentation, mirrored, random)
+        return images, self.pictures.labels[rows]
+
+    def _shuffled(self, epoch: int) -> Indices:
+        random, labels = self._random(ORDER, epoch), self.pictures.labels
+        order = random.permutation(len(labels))
+        if self.batching.balance:
+            order = random.permutation(balanced(order, labels))
+        if self.batching.fill:
+            return np.resize(order, self.steps_per_epoch * self.batching.size)
+        return order
+
+    def _random(self, *stream: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *stream])
+
+
+def balanced(order: Indices, labels: Indices) -> Indices:
+    """About as many rows, with a large class cut short and a small one repeated."""
+    by_class = order[np.argsort(labels[order], kind="stable")]
+    classes = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
+    share = -(-len(order) // len(classes))
+    return np.concatenate([np.resize(rows, share) for rows in classes])
+
+
+def prefetched(make: Callable[[int], Item], steps: Iterable[int]) -> Generator[Item, None, None]:
+    """`make(step)` for each step, in a thread that keeps two ahead while the executor runs."""
+    with ThreadPoolExecutor(1) as pool:
+        coming: deque[Future[Item]] = deque()
+        for step in steps:
+            coming.append(pool.submit(make, step))
+            if len(coming) > 2:
+                yield coming.popleft().result()
+        for future in coming:
+            yield future.result()

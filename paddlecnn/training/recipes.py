@@ -1,0 +1,105 @@
+"""The recipes, which turn a network, a data set and the user's options into a plan."""
+
+from math import prod, sqrt
+
+import numpy as np
+
+from paddlecnn.backend.objective import SGD, Adam, Objective
+from paddlecnn.data.augment import Augmentation
+from paddlecnn.data.batches import Batching
+from paddlecnn.data.prepare import PreparedData
+from paddlecnn.graph.declarations import Tutorial
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.training.options import TrainOptions
+from paddlecnn.training.plan import Plan
+from paddlecnn.training.rates import choose_rules
+
+LEAST_STEPS = 350
+"""The batch grows only while the run keeps this many steps."""
+MOST_BATCH_VALUES = 2**25
+"""For a batch's largest map, which sets the memory that a step needs."""
+SKEWED = 4
+"""Classes are balanced when the largest has this many times the pictures of the smallest."""
+
+
+def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions) -> Plan:
+    rate = options.lr or tutorial.lr
+    sgd = (options.optimizer or tutorial.optimizer) == "sgd"
+    epochs = options.epochs or (None if options.time else tutorial.epochs)
+    augmentation = _augmentation(options.augment or "none", bool(options.mirror), data)
+    size = min(options.batch_size or tutorial.batch_size, len(data.train))
+    return Plan(
+        epochs=epochs,
+        seconds=options.time,
+        batching=Batching(size, augmentation, bool(options.balance), fill=False),
+        objective=Objective(
+            SGD(rate) if sgd else Adam(rate), {}, options.label_smoothing or 0, options.seed
+        ),
+        anneal=False,
+        keep_best=False,
+        calibrate=False,
+        patience=options.patience,
+    )
+
+
+def auto_plan(graph: Graph, weights: Weights, data: PreparedData, options: TrainOptions) -> Plan:
+    count = len(data.train)
+    fine_tuning = bool(options.pretrained or options.init)
+    epochs = options.epochs or (None if options.time else default_epochs(count, fine_tuning))
+    expected = _epochs_within(options.time, graph, count) if options.time else float("inf")
+    expected = min(expected, epochs or expected)
+    size = min(options.batch_size or _batch_size(graph, count * expected), count)
+    steps = max(1, count * expected / size)
+
+    mirror = data.mirror if options.mirror is None else options.mirror
+    mirror = mirror and (options.augment != "none" or bool(options.mirror))
+    strength = options.augment or (
+        "none" if expected < 2.5 else "light" if expected < 15 else "strong"
+    )
+    # Smoothing distorts probabilities, and without a validation split nothing can correct them.
+    smoothing = 0.1 if data.validation else 0.0
+    if options.label_smoothing is not None:
+        smoothing = options.label_smoothing
+    default, rules = choose_rules(graph, weights, options, size, steps)
+    return Plan(
+        epochs=epochs,
+        seconds=options.time,
+        batching=Batching(size, _augmentation(strength, mirror, data), is_balanced(data, options)),
+        objective=Objective(default, rules, smoothing, options.seed),
+        warmup_steps=min(20, int(steps / 20)),
+        patience=options.patience,
+    )
+
+
+def default_epochs(pictures: int, fine_tuning: bool = False) -> int:
+    """1,400 over the square root of the picture count, from 3 to 60; a quarter to fine-tune."""
+    epochs = np.clip(1400 / sqrt(pictures), 3, 60)
+    return max(2, round(epochs / 4)) if fine_tuning else round(epochs)
+
+
+def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
+    if options.balance is not None:
+        return options.balance
+    counts = np.unique(data.train.labels, return_counts=True)[1]
+    return bool(counts.max() >= SKEWED * counts.min())
+
+
+def _epochs_within(seconds: float, graph: Graph, pictures: int) -> float:
+    """A guess for a small CPU. It sizes the batch and the rates; the clock runs the schedule."""
+    work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
+    return seconds / (pictures * max(work, 1e6) / 5e10)
+
+
+def _batch_size(graph: Graph, pictures_seen: float) -> int:
+    largest = max(map(prod, graph.shapes.values()))
+    most = min(pictures_seen / LEAST_STEPS, MOST_BATCH_VALUES / largest)
+    return max(size for size in (16, 32, 64, 128, 256) if size <= max(most, 16))
+
+
+def _augmentation(strength: str, mirror: bool, data: PreparedData) -> Augmentation:
+    side = min(data.preprocessing.input[1:])
+    shift = {"none": 0, "light": round(side / 16), "strong": round(side / 8)}[strength]
+    # What may not be mirrored may be a letter, and one erased stroke can change a letter.
+    return Augmentation(
+        mirror, shift, erase=side * 3 // 8 if strength == "strong" and mirror else 0
+    )

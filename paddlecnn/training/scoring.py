@@ -1,0 +1,82 @@
+"""Scores weights on a held-out split, and fits the temperature that calibrates them."""
+
+from math import sqrt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.forward import Forward
+from paddlecnn.data.batches import prefetched
+from paddlecnn.data.pictures import Indices, Pictures
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.inference.engine import softmax
+from paddlecnn.results import Evaluation
+from paddlecnn.training.job import Job
+
+Array = NDArray[np.float32]
+
+
+class Scorer:
+    """Evaluates a graph with one set of weights after another, building its program once."""
+
+    def __init__(self, job: Job, graph: Graph, place: str, balanced: bool) -> None:
+        self.job, self.graph, self.place, self.balanced = job, graph, place, balanced
+        self._forward: Forward | None = None
+
+    def logits(self, weights: Weights, pictures: Pictures, mirror_views: bool = False) -> Array:
+        if self._forward:
+            self._forward.load(weights)
+        else:
+            lowering = self.job.options.lowering
+            self._forward = Forward(self.graph, weights, self.place, lowering, self.job.factory)
+        return outputs_of(self._forward, pictures, mirror_views)
+
+    def evaluate(self, weights: Weights, pictures: Pictures) -> Evaluation:
+        return self.evaluation(self.logits(weights, pictures), pictures)
+
+    def evaluation(self, logits: Array, pictures: Pictures, temperature: float = 1) -> Evaluation:
+        probabilities = probabilities_of(logits, temperature)
+        return Evaluation(tuple(self.job.data.classes), pictures.labels, probabilities)
+
+    def score(self, evaluation: Evaluation) -> float:
+        """What choices are made by."""
+        return evaluation.balanced_accuracy if self.balanced else evaluation.accuracy
+
+
+def outputs_of(forward: Forward, pictures: Pictures, mirror_views: bool = False) -> Array:
+    """The network's output as [views, pictures, values]."""
+    size = forward.batch_size
+    starts = range(0, len(pictures), size)
+    batches = prefetched(lambda start: pictures.take(slice(start, start + size)), starts)
+    steps = (1, -1) if mirror_views else (1,)
+    parts = [[forward(batch[..., ::step]) for step in steps] for batch in batches]
+    return np.concatenate(parts, axis=1)
+
+
+def probabilities_of(logits: Array, temperature: float = 1) -> Array:
+    return np.mean([softmax(view / np.float32(temperature)) for view in logits], axis=0)  # type: ignore[no-any-return]
+
+
+def clearly_better(score: float, than: float, pictures: int) -> bool:
+    """By more than a standard error. The best of many near-equal scores is mostly luck."""
+    return score - than > sqrt(score * (1 - score) / pictures)
+
+
+def fit_temperature(logits: Array, labels: Indices) -> float:
+    """The temperature with the least cross-entropy (Guo et al., 2017).
+
+    The targets are softened by one imagined mistake (Platt, 1999). Otherwise a validation split
+    with no mistakes would drive every probability to 0 or 1.
+    """
+    count, classes = logits.shape[1:]
+    targets = np.full((count, classes), 1 / (count + 2) / (classes - 1))
+    targets[np.arange(count), labels] = 1 - 1 / (count + 2)
+
+    def loss(log_temperature: float) -> float:
+        probabilities = probabilities_of(logits, np.exp(log_temperature))
+        return float(-(targets * np.log(probabilities + 1e-30)).sum())
+
+    best = 0.0
+    for reach in (3, 0.5, 0.08):
+        best = min(best + reach * np.linspace(-1, 1, 13), key=loss)
+    return float(np.exp(best))

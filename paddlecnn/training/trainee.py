@@ -1,0 +1,165 @@
+"""A job from its first weights to its finished model. All of this runs in the worker process."""
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from msgspec.structs import replace
+
+from paddlecnn.backend import layers, settings
+from paddlecnn.backend.forward import Forward
+from paddlecnn.backend.versions import VERSION
+from paddlecnn.data.pictures import Pictures
+from paddlecnn.errors import UsageError
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.ops import format_shape
+from paddlecnn.graph.weights import Defaults, initial_weights
+from paddlecnn.results import EpochMetrics, History
+from paddlecnn.training import recipes, resources
+from paddlecnn.training.checkpoint import BEST, Checkpoint, Position, read_checkpoint, read_state
+from paddlecnn.training.events import Listener
+from paddlecnn.training.head import fit_head, head_graph
+from paddlecnn.training.job import Job, sample_pictures
+from paddlecnn.training.loop import Loop
+from paddlecnn.training.outcome import Outcome
+from paddlecnn.training.scoring import Array, Scorer, fit_temperature, outputs_of
+
+FAMILIAR = 0.95
+"""A frozen head that validates this well shows that the given features suit the pictures."""
+
+
+class Trainee:
+    def __init__(self, job: Job, place: str, out: Path, tell: Listener, started: float) -> None:
+        self.job, self.place, self.out, self.tell, self.started = job, place, out, tell, started
+        self.graph, self.weights = (job.graph, {}) if job.resumed else self._first_weights()
+        self.scorer = Scorer(job, self.graph, place, recipes.is_balanced(job.data, job.options))
+
+    def train(self, asked_to_stop: Callable[[], bool]) -> Outcome:
+        job = self.job
+        self.tell(
+            f"Model: {job.origin['model']}, {self.graph.trainable_count:,} parameters, "
+            f"input {format_shape(self.graph.input)}."
+        )
+        resources.check_disk(self.graph, self.out)
+        if job.resumed:
+            run, tensors = read_checkpoint(self.out), read_state(self.out)
+            self.tell(f"Resuming at step {run.position.step:,}, {run.position.done:.0%} done.")
+        else:
+            position = Position()
+            if (head := self._head_to_fit()) and (outcome := self._fit_head(head, position)):
+                return outcome
+            run, tensors = self._begin(position), dict(self.weights)
+            if position.best_score is not None:  # The head alone is the score to beat.
+                tensors |= {name + BEST: value for name, value in self.weights.items()}
+        choices = run.plan.describe()
+        self.tell(
+            f"Recipe {job.options.recipe}: " + "; ".join(map(" ".join, choices.items())) + "."
+        )
+        if self.place == "cpu":
+            resources.check_memory(self.graph, run.plan.batching.size)
+        loop = Loop(job, run, tensors, self.scorer, self.out, self.tell, self.started)
+        weights = loop.train(asked_to_stop)
+
+        views, data = job.options.mirror_views, job.data
+        validation = None
+        if run.plan.calibrate and data.validation:
+            validation = self.scorer.logits(weights, data.validation, views)
+        test = self.scorer.logits(weights, data.test, views)
+        return self._outcome(weights, run.position.history, validation, test, choices)
+
+    def _first_weights(self) -> tuple[Graph, Weights]:
+        job, seed = self.job, self.job.options.seed
+        if job.factory:
+            graph, drawn = layers.describe(job.graph, job.factory, seed)
+            fitting = {
+                n: w for n, w in job.weights.items() if n in drawn and w.shape == drawn[n].shape
+            }
+            return graph, drawn | fitting
+        defaults = Defaults()
+        if t := job.tutorial:
+            defaults = Defaults(t.conv_init, t.linear_init, t.linear_init, t.bias_init)
+        sample = sample_pictures(job.data)
+        return job.graph, initial_weights(job.graph, seed, sample, defaults, given=job.weights)
+
+    def _begin(self, position: Position) -> Checkpoint:
+        job = self.job
+        if job.tutorial:
+            plan = recipes.tutorial_plan(job.tutorial, job.data, job.options)
+        else:
+            plan = recipes.auto_plan(self.graph, self.weights, job.data, job.options)
+        return Checkpoint(
+            options=job.options,
+            origin=job.origin,
+            preprocessing=job.data.preprocessing,
+            data=job.data.record,
+            graph=self.graph,
+            plan=plan,
+            position=position,
+        )
+
+    def _head_to_fit(self) -> Graph | None:
+        """The head, if the rest of the weights are given and it is new or is all that trains."""
+        head, asked = head_graph(self.graph), self.job.options.fine_tune == "head"
+        if asked and head is None:
+            raise UsageError("--fine-tune head needs a builder model that ends in a linear layer.")
+        new = head and self.job.weights and not head.parameters.keys() <= self.job.weights.keys()
+        return head if asked or new else None
+
+    def _fit_head(self, head: Graph, position: Position) -> Outcome | None:
+        """Fit the head on frozen features. Returns the outcome if that is the whole run."""
+        data, options = self.job.data, self.job.options
+        assert self.graph.head
+        self.tell("Computing the frozen layers' features once, and fitting the head on them.")
+        body = self.graph.up_to(self.graph.head.inputs[0])
+        given = {name: self.weights[name] for name in body.parameters}
+        forward = Forward(body, given, self.place, options.lowering)
+        features = outputs_of(forward, data.train)[0]
+        fitted, steps = fit_head(
+            head, features, data.train.labels, self.scorer.balanced, options.seed
+        )
+        self.weights |= fitted
+        classify = Forward(head, fitted)
+
+        def logits(pictures: Pictures) -> Array:
+            views = outputs_of(forward, pictures, options.mirror_views)
+            return np.stack([classify(view[:, :, None, None]) for view in views])
+
+        validation = accuracy = None
+        if data.validation:
+            validation = logits(data.validation)
+            evaluation = self.scorer.evaluation(validation[:1], data.validation)
+            accuracy, position.best_score = evaluation.accuracy, self.scorer.score(evaluation)
+            self.tell(f"The head alone validates at {position.best_score:.1%}.")
+        unfamiliar = position.best_score is not None and position.best_score < FAMILIAR
+        if options.fine_tune == "all" or (options.fine_tune != "head" and unfamiliar):
+            self.tell("Going on to train every layer; --fine-tune head would stop here.")
+            return None
+        self.tell("Keeping the other layers frozen; --fine-tune all would train them too.")
+        last, seconds = steps[-1], time.time() - self.started
+        history = History(
+            steps, [EpochMetrics(1, last.step, seconds, last.loss, last.accuracy, accuracy)]
+        )
+        return self._outcome(
+            self.weights, history, validation, logits(data.test), {"fine-tune": "head"}
+        )
+
+    def _outcome(
+        self,
+        weights: Weights,
+        history: History,
+        validation: Array | None,
+        test: Array,
+        choices: dict[str, str],
+    ) -> Outcome:
+        data, temperature = self.job.data, 1.0
+        if validation is not None and data.validation:
+            temperature = fit_temperature(validation, data.validation.labels)
+        single_view = self.scorer.evaluation(test[:1], data.test).accuracy
+        if not data.validation:
+            history.epochs[-1] = replace(history.epochs[-1], test_accuracy=single_view)
+        environment = {"paddle": VERSION, "place": self.place, "threads": settings.current.threads}
+        evaluation = self.scorer.evaluation(test, data.test, temperature)
+        return Outcome(
+            self.graph, weights, temperature, history, evaluation, single_view, choices, environment
+        )
