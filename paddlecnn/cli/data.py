@@ -15,7 +15,7 @@ from paddlecnn.data.audit import Audit, audit
 from paddlecnn.data.decode import Preprocessing
 from paddlecnn.data.listing import LIST_FILES, list_files
 from paddlecnn.data.pictures import load, report_unreadable
-from paddlecnn.data.prepare import SHARE, describe, load_settled, prepare, shrunk
+from paddlecnn.data.prepare import SHARE, check_trainable, describe, load_settled, prepare, shrunk
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.registry.datasets import find_reader, open_dataset
 from paddlecnn.store.files import atomic_write
@@ -82,7 +82,7 @@ def _print_audit(result: Audit, most: int | None) -> None:
 @click.option("--out", type=click.Path(path_type=Path), default="data.png", show_default=True)
 @click.option("--count", type=click.IntRange(1, 144), default=25, show_default=True)
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train")
-@click.option("--model", help="Draw the pictures at the size that this network takes.")
+@click.option("--model", help="Draw the pictures at the size that `train` gives this network.")
 @options.input_shape
 @options.fit
 @_seed
@@ -103,6 +103,7 @@ def show(
     from paddlecnn.registry.models import load_model
     from paddlecnn.reports.grid import write_grid
     from paddlecnn.reports.plots import check_format
+    from paddlecnn.training.inputs import choose_input
 
     check_format(out)
     claim(out, overwrite)
@@ -110,7 +111,10 @@ def show(
     describe(dataset, note)
     if not dataset.splits.get(split):
         raise PaddleCNNError(f"{data} has no {split} split, only {', '.join(dataset.splits)}.")
-    shape = input or (load_model(model).info.input if model else (3, 64, 64))
+    if model and not input:
+        check_trainable(dataset)
+        input = choose_input(load_model(model), dataset, pretrained=False)
+    shape = input or (3, 64, 64)
     preprocessing = Preprocessing(shape, fit or "stretch")
     chosen = shrunk(dataset, split, count, seed)
     pictures = load(dataset, split, preprocessing, note, chosen)

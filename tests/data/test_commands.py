@@ -58,6 +58,7 @@ def test_show_draws_what_the_network_sees_and_overwrites_nothing(tmp_path):
     assert "--overwrite" in run(*arguments, status=1).stderr
     run(*arguments, "--overwrite", "--input", "1x9x9", "--fit", "pad")
     assert colours() == {(255, 255, 255), (76, 76, 76), (0, 0, 0)}
+    assert "3x28x28" in run(*arguments, "--overwrite", "--model", "lenet-mnist").stdout
 
 
 @pytest.mark.parametrize("out", ["photos", "elsewhere"])
