@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend import settings
 from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.backend.versions import static_mode
 from paddlecnn.graph.graph import Graph, Weights

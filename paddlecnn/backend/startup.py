@@ -1,5 +1,6 @@
 """Imports Paddle, quietly and with our settings. Every backend module takes `paddle` from here."""
 
+import gc
 import signal
 import sys
 import threading
@@ -21,6 +22,10 @@ def _start() -> Any:
     settings.apply()
     first = "paddle" not in sys.modules
     on_terminate = signal.getsignal(signal.SIGTERM)
+    if not settings.current.verbose:
+        warnings.filterwarnings("ignore", module=r"paddle(\.|$)")
+    collecting = gc.isenabled()
+    gc.disable()  # The import makes no garbage, and a tenth of its time would go to looking.
     try:
         with warnings.catch_warnings():
             if not settings.current.verbose:
@@ -30,6 +35,9 @@ def _start() -> Any:
         raise PaddleCNNError(
             f"PaddlePaddle does not import: {error}\nRun `paddlecnn doctor` for the remedy."
         ) from error
+    finally:
+        if collecting:
+            gc.enable()
     if first:  # The import has put its own handlers in the place of the caller's.
         paddle.disable_signal_handler()
         if on_terminate is not None and threading.current_thread() is threading.main_thread():

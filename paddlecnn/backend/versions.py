@@ -16,14 +16,9 @@ _building = threading.RLock()
 @contextmanager
 def static_mode() -> Iterator[None]:
     """Build programs, one thread at a time, and then give the caller's mode back."""
-    with _building:
-        was_dynamic = paddle.in_dynamic_mode()
-        paddle.enable_static()
-        try:
-            yield
-        finally:
-            if was_dynamic:
-                paddle.disable_static()
+    # Unlike `enable_static`, this guard works in any thread.
+    with _building, paddle.base.framework._dygraph_guard(None):
+        yield
 
 
 def scale_channels(x: Variable, scale: Variable, shift: Variable) -> Variable:

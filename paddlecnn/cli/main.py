@@ -1,5 +1,9 @@
 """The `paddlecnn` command. A subcommand's module is imported only when it runs."""
 
+import atexit
+import gc
+import io
+import sys
 from importlib import import_module
 from typing import Any
 
@@ -59,3 +63,6 @@ def main() -> None:
     paddlecnn train --model speednet --data ./photos --out model_dir
     paddlecnn infer model_dir image.jpg
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot hold every class name.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # Collecting Paddle's objects on the way out takes 0.2 s.

@@ -1,4 +1,4 @@
-"""The training batches. Each is a function of the seed and its step, so a run can resume anywhere."""
+"""The training batches. Each is a function of the seed and its step, so a run resumes anywhere."""
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable

@@ -1,1 +1,1 @@
-"""A network as plain data: its ops, their shapes and parameters, and the builder that records it."""
+"""A network as plain data: its ops, their shapes and weights, and the builder that records it."""

@@ -42,7 +42,7 @@ def initial_weights(
         init = _init_of(parameter, graph, defaults or Defaults())
         if isinstance(init, Whitening):
             sample = random.integers(0, 256, (64, *graph.input)) if images is None else images
-            weights[name] = _whitening(parameter, graph, sample.astype(np.float32) / 255)
+            weights[name] = _whitening(parameter, graph, np.divide(sample, 255, dtype=np.float32))
         else:
             weights[name] = _draw(init, parameter.shape, random)
     return weights
@@ -82,7 +82,8 @@ def _draw(init: Init, shape: ops.Shape, random: np.random.Generator) -> Array:
         case Identity() if len(shape) > 1:
             values, passed = uniform(sqrt(1 / fan_in)), np.arange(min(shape[:2]))
             values[passed] = 0
-            values[(passed, passed, *(side // 2 for side in shape[2:]))] = 1
+            centre = np.ravel_multi_index([side // 2 for side in shape[2:]] or [0], shape[2:] or [1])
+            values.reshape(*shape[:2], -1)[passed, passed, centre] = 1
             return values
     raise PaddleCNNError(f"{init} cannot draw a parameter of shape {ops.format_shape(shape)}.")
 
@@ -102,7 +103,7 @@ def _whitening(parameter: Parameter, graph: Graph, images: Array) -> Array:
             "with at most two filters for each value of a patch."
         )
     images = images[: max(1, MOST_PATCHES // prod(graph.input[1:]))]
-    patches = np.lib.stride_tricks.sliding_window_view(images, patch, axis=(1, 2, 3))  # type: ignore[call-overload]
+    patches = np.lib.stride_tricks.sliding_window_view(images, patch, axis=(1, 2, 3))
     patches = patches.reshape(-1, prod(patch)).astype(np.float64)
     variances, directions = np.linalg.eigh(patches.T @ patches / len(patches))
     scaled = (directions / np.sqrt(variances + 5e-4)).T[::-1]

@@ -1,4 +1,4 @@
-"""Activations and their slopes, without comparisons or casts, which Paddle does a value at a time."""
+"""Activations and their slopes, without comparisons or casts, which Paddle's CPU does slowly."""
 
 from collections.abc import Callable
 from math import pi, sqrt

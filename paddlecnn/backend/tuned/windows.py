@@ -27,7 +27,7 @@ def window_pixels(sides: Shape, window: Window, counts: Shape, clamp: bool = Fal
     pixels = nearest_rows * sides[1] + nearest_columns
     if not clamp:
         pixels = np.where((rows == nearest_rows) & (columns == nearest_columns), pixels, PADDING)
-    return pixels.reshape(*window.kernel, -1)
+    return np.reshape(pixels, (*window.kernel, -1))
 
 
 def tile_counts(output: Shape, tile: Shape) -> Shape:

@@ -15,12 +15,12 @@ MOST_POINTS = len(POINTS) + 1
 
 
 class Transforms(NamedTuple):
-    inputs: NDArray[np.float64]
-    filters: NDArray[np.float64]
-    outputs: NDArray[np.float64]
+    inputs: NDArray[np.floating]
+    filters: NDArray[np.floating]
+    outputs: NDArray[np.floating]
 
 
-def _vandermonde(points: int, powers: int) -> NDArray[np.float64]:
+def _vandermonde(points: int, powers: int) -> NDArray[np.floating]:
     """Evaluates a polynomial at so many points, the last of them infinity."""
     finite = np.vander(np.array(POINTS[: points - 1], np.float64), powers, increasing=True)
     return np.vstack([finite, np.eye(powers)[-1]])
