@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator, PercentFormatter
+from matplotlib.ticker import MaxNLocator
 
 from paddlecnn.reports.plots import BLUE, GREEN, ORANGE, new_figure
 from paddlecnn.results import History
@@ -31,7 +31,7 @@ def curves_figure(history: History) -> Figure:
     _dress(accuracy, "Training accuracy", "step")
     _dress(by_epoch, "Accuracy by epoch", "epoch")
     for axes in (accuracy, by_epoch):
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(lambda share, _: f"{100 * share:.4g}%")
         axes.set_ylim(max(axes.get_ylim()[0], -0.01), min(axes.get_ylim()[1], 1.01))
     return figure
 

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import jinja2
-import numpy as np
 from PIL import Image
 
+from paddlecnn.reports.matrix import confusion_matrix
 from paddlecnn.results import Evaluation
-
-MAX_MATRIX_CLASSES = 100
 
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("paddlecnn.reports"),
@@ -48,7 +46,7 @@ def write_report(
         title=title,
         facts=facts,
         evaluation=evaluation,
-        matrix=_matrix(evaluation),
+        matrix=confusion_matrix(evaluation),
         curves=curves and _data_url(curves, "png"),
         mistakes=[(mistake, picture_url(mistake.picture)) for mistake in mistakes],
     )
@@ -64,20 +62,3 @@ def picture_url(picture: Image.Image) -> str:
 
 def _data_url(content: bytes, format: str) -> str:
     return f"data:image/{format};base64,{base64.b64encode(content).decode()}"
-
-
-def _matrix(evaluation: Evaluation) -> dict[str, object]:
-    """The classes to draw, and the cells that are not empty as (row, column, count, share)."""
-    scores, wrong = evaluation.per_class, ~evaluation.correct
-    involved = np.concatenate([evaluation.labels[wrong], evaluation.predicted[wrong]])
-    trouble = np.bincount(involved, minlength=len(scores))
-    shown = sorted(np.argsort(-trouble, kind="stable")[:MAX_MATRIX_CLASSES].tolist())
-    place = {index: position for position, index in enumerate(shown)}
-    outcomes = np.stack([evaluation.labels, evaluation.predicted], axis=1)
-    pairs, counts = np.unique(outcomes, axis=0, return_counts=True)
-    cells = [
-        (place[truth], place[predicted], count, count / scores[truth].count)
-        for (truth, predicted), count in zip(pairs.tolist(), counts.tolist(), strict=True)
-        if truth in place and predicted in place
-    ]
-    return {"names": [evaluation.classes[index] for index in shown], "cells": cells}

@@ -30,12 +30,12 @@ def shapes(tmp_path_factory):
 @pytest.fixture(scope="session")
 def training(shapes, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "模型 é"
-    return paddlecnn.train(shape_finder, shapes, out=out, epochs=6, place="cpu")
+    return paddlecnn.train(shape_finder, shapes, out=out, epochs=3, place="cpu")
 
 
 @pytest.fixture(scope="session")
 def trained(training):
-    return training.model.folder
+    return training.model_dir
 
 
 @pytest.fixture(scope="session")

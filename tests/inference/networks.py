@@ -86,7 +86,18 @@ def lively_weights(graph, seed=0):
     return weights
 
 
-def save(folder, graph, weights, classes, *, fit="stretch", temperature=1.3, factory=None, **more):
+def save(
+    folder,
+    graph,
+    weights,
+    classes,
+    *,
+    fit="stretch",
+    resample="bicubic",
+    temperature=1.3,
+    factory=None,
+    **more,
+):
     folder.mkdir(parents=True)
     save_inference(graph.tempered(temperature), weights, folder, factory=factory)
     write_model(
@@ -94,7 +105,7 @@ def save(folder, graph, weights, classes, *, fit="stretch", temperature=1.3, fac
         graph=graph,
         weights=weights,
         classes=classes,
-        preprocessing=Preprocessing(graph.input, fit),
+        preprocessing=Preprocessing(graph.input, fit, resample),
         temperature=temperature,
         data=DataRecord(),
         provenance={},

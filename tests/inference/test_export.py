@@ -128,20 +128,22 @@ def test_the_documented_clients_classify_a_jpeg(documented, trained, jpegs, tmp_
     export(model, "onnx", tmp_path / "out")
     for jpeg, wanted in zip(jpegs, model.predict(jpegs), strict=True):
         found = documented("classify.py", tmp_path / "out", jpeg)
-        np.testing.assert_allclose(found, wanted.probabilities, atol=0.05)
+        np.testing.assert_allclose(found, wanted.probabilities, atol=0.01)
         found = documented("plain_paddle.py", trained, jpeg)
         np.testing.assert_allclose(found, wanted.probabilities, atol=1e-5)
 
 
 @pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
-@pytest.mark.parametrize("channels", [1, 3])
-def test_the_opencv_client_follows_the_resize_rule(documented, tmp_path, fit, channels):
+@pytest.mark.parametrize(("channels", "resample"), [(1, "lanczos"), (3, "bicubic")])
+def test_the_opencv_client_follows_the_resize_rule(documented, tmp_path, fit, channels, resample):
     pytest.importorskip("cv2")
 
     def by_position(net, x, classes):
         return net.linear(net.flatten(net.avg_pool(x, 4)), classes)
 
-    model = paddlecnn.load(untrained(tmp_path / "model", by_position, (channels, 20, 24), fit=fit))
+    model = paddlecnn.load(
+        untrained(tmp_path / "model", by_position, (channels, 20, 24), fit=fit, resample=resample)
+    )
     export(model, "onnx", out := tmp_path / "out")
     expected = json.loads((out / "sample_expected.json").read_text())["probabilities"]
     np.testing.assert_allclose(
@@ -151,4 +153,4 @@ def test_the_opencv_client_follows_the_resize_rule(documented, tmp_path, fit, ch
         waves = Image.fromarray(sample_pictures((3, 40, 40))[index].transpose(1, 2, 0))
         waves.resize(size).save(photo := tmp_path / "photo.jpg")
         wanted = model.predict(photo).probabilities
-        np.testing.assert_allclose(documented("classify.py", out, photo), wanted, atol=0.05)
+        np.testing.assert_allclose(documented("classify.py", out, photo), wanted, atol=0.01)

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -105,9 +106,9 @@ def test_train_eval_and_infer_give_one_accuracy(run, training, trained, shapes, 
     read = json_lines(run("infer", trained, "--data", shapes, "--split", "test", "--json"))
     rows = read_csv(tmp_path / "rows.csv")
     assert [line["path"] for line in read] == [row["path"] for row in rows]
-    for answers in (read, rows):
+    for answers in (lines, read, rows):
         found = [float(answer["probability"]) for answer in answers]
-        assert found == pytest.approx([line["probability"] for line in lines], abs=1e-5)
+        assert found == pytest.approx(training.evaluation.confidence, abs=1e-5)
 
 
 def test_eval_scores_new_data_by_name_and_counts_bad_files_aloud(run, trained, shapes, tmp_path):
@@ -129,3 +130,17 @@ def test_eval_refuses_the_training_pictures(run, trained, shapes):
 def test_eval_on_another_machine_asks_for_the_data(run, trained, tmp_path, monkeypatch):
     monkeypatch.setenv("PADDLECNN_CACHE", str(tmp_path))
     assert "--data" in run("eval", trained, status=1).stderr
+
+
+def test_the_manuals_examples_run(run, trained, shapes, photos, monkeypatch):
+    monkeypatch.chdir(photos.parent)
+    shutil.copytree(trained, "model_dir")
+    shutil.copyfile(photos / "2.jpg", "photo.jpg")
+    docs = Path(__file__).parents[2] / "docs"
+    manual, deploy = ((docs / name).read_text("utf-8") for name in ("inference.md", "deploy.md"))
+    commands = re.findall(r"^\$ paddlecnn ((?!serve).*)", manual + deploy, re.MULTILINE)
+    assert len(commands) >= 7
+    for command in commands:
+        run(*command.split())
+    exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    assert Path("heat_from_python.png").exists()
