@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,6 @@ from filelock import FileLock
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from paddlecnn import __version__
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Sample, Source
 from paddlecnn.data.decode import BadImage, Preprocessing, examine
@@ -77,7 +77,7 @@ def cached(
     stamps = _stamps(samples)
     # One set keeps its name as files come and go, so that a new entry can build on the last.
     identity = (key, _place(samples) or _digest(stamps), replace(preprocessing, depth=None))
-    name = _digest(ascii((identity, __version__, PIL.__version__)).encode())
+    name = _digest(ascii((identity, version("paddlecnn"), PIL.__version__)).encode())
     folder = cache_folder() / "pictures"
     folder.mkdir(parents=True, exist_ok=True)
     entry = folder / f"{name}-{_digest(stamps.tobytes() + bytes([preprocessing.depth or 0]))}"
