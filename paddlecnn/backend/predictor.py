@@ -37,7 +37,10 @@ class Predictor:
         while len(images):
             # Powers of two only, since oneDNN keeps a copy of the weights for each batch size.
             size = 1 << (min(len(images), most).bit_length() - 1)
-            outputs.append(self._run(images[:size]))
+            if 1.5 * size < len(images) and 2 * size <= most:  # Padding beats more small runs.
+                size *= 2
+            batch = images[:size]
+            outputs.append(self._run(np.resize(batch, (size, *batch.shape[1:])))[: len(batch)])
             images = images[size:]
         return np.concatenate(outputs)
 

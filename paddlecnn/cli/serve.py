@@ -1,6 +1,7 @@
 """`paddlecnn serve`: answer predictions over HTTP."""
 
 import ipaddress
+import logging
 import socket
 
 import click
@@ -26,6 +27,7 @@ def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
 
     from paddlecnn.inference.server import MEGABYTE, create_app
 
+    logging.getLogger("python_multipart").setLevel(logging.ERROR)  # The client is told instead.
     with _listen(host, port) as listener:
         app = create_app(model, round(max_upload * MEGABYTE))
         model.prepare()

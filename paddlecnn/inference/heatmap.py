@@ -37,25 +37,21 @@ class Explanation:
 
 @dataclass(frozen=True)
 class Cells:
-    """A layer's map: where on the input its first cell is centred, and the step to the next."""
+    """A layer's map, and how many input pixels apart its cells are, down and across."""
 
     layer: str
-    first: NDArray[np.float64]
-    step: NDArray[np.float64]
+    step: tuple[int, int]
 
 
 def last_map(graph: Graph) -> Cells:
-    """The last map of at least 4x4. Unpadded windows move its cells in from the edges."""
-    maps = {IMAGES: Cells(IMAGES, np.full(2, 0.5), np.ones(2))}
+    """The last map of at least 4x4 that the output is computed from."""
+    maps = {IMAGES: Cells(IMAGES, (1, 1))}
     for node in graph.up_to(graph.output).nodes:
         sides = graph.shapes[node.name][1:]
-        sources = [maps[name] for name in node.inputs if name in maps]
-        if sources and sides and min(sides) >= SMALLEST_MAP:
-            first, step = sources[0].first, sources[0].step
-            if isinstance(op := node.op, ops.Window):
-                first = first + step * ((np.array(op.kernel) - 1) / 2 - op.padding)
-                step = step * op.stride
-            maps[node.name] = Cells(node.name, first, step)
+        steps = [maps[name].step for name in node.inputs if name in maps]
+        if steps and sides and min(sides) >= SMALLEST_MAP:
+            down, across = node.op.stride if isinstance(node.op, ops.Window) else (1, 1)
+            maps[node.name] = Cells(node.name, (steps[0][0] * down, steps[0][1] * across))
     if any(isinstance(node.op, ops.Layer) for node in graph.nodes):
         raise PaddleCNNError("A heat map needs a builder model; an nn.Layer hides its inner maps.")
     if len(maps) == 1:
@@ -78,9 +74,11 @@ def spread(
     mixes = []
     for axis in (0, 1):
         on_input = (np.arange(sides[axis]) + 0.5) * scales[axis] - cut[axis]
-        on_map = (on_input - cells.first[axis]) / cells.step[axis]
+        # The map is centred on the input; after unpadded windows, it stops short of the edges.
+        on_map = (on_input - seen[axis] / 2) / cells.step[axis] + (heat.shape[axis] - 1) / 2
         distance = np.clip(on_map, 0, heat.shape[axis] - 1)[:, None] - np.arange(heat.shape[axis])
         visible = (on_input >= 0) & (on_input <= seen[axis])
-        mixes.append(np.maximum(1 - np.abs(distance), 0) * visible[:, None])
+        mix = np.exp(-2 * distance**2)  # A bell, since straight lines would show the grid.
+        mixes.append(mix / mix.sum(axis=1, keepdims=True) * visible[:, None])
     pixels = mixes[0] @ heat @ mixes[1].T
     return np.asarray(pixels / (pixels.max() or 1), np.float32)

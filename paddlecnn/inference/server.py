@@ -113,7 +113,7 @@ def create_app(model: Classifier, max_upload_bytes: int) -> FastAPI:
             prediction = found.prediction
             extra["heatmap"] = await _on(decoders, lambda: picture_url(found.overlay()))
         else:
-            pixels = await _on(decoders, decode, content, model.preprocessing)
+            pixels = _on(decoders, decode, content, model.preprocessing)
             prediction = Prediction(model.record.classes, await batcher.classify(pixels))
         return JSONResponse(prediction.as_json(top) | extra)
 
@@ -124,8 +124,10 @@ def create_app(model: Classifier, max_upload_bytes: int) -> FastAPI:
     return app
 
 
-async def _on(executor: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any) -> Any:
-    return await asyncio.get_running_loop().run_in_executor(executor, function, *arguments)
+def _on(
+    executor: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any
+) -> asyncio.Future[Any]:
+    return asyncio.get_running_loop().run_in_executor(executor, function, *arguments)
 
 
 async def _uploaded(request: Request, limit: int) -> bytes:

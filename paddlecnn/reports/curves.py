@@ -11,6 +11,7 @@ from paddlecnn.reports.plots import BLUE, GREEN, ORANGE, new_figure
 from paddlecnn.results import History
 
 _SMOOTH_POINTS = 60
+_ROUND = (1, 2, 5, 10)
 
 
 def curves_figure(history: History) -> Figure:
@@ -49,7 +50,7 @@ def _noisy_line(axes: Axes, steps: Sequence[int], values: Sequence[float]) -> No
 def _dress(axes: Axes, title: str, unit: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold", fontsize=11, y=1)
     axes.set_xlabel(unit)
-    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.xaxis.set_major_locator(MaxNLocator(6, steps=_ROUND, integer=True, min_n_ticks=1))
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=_ROUND))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)

@@ -23,7 +23,7 @@ class Matrix:
 
     @property
     def cell(self) -> int:
-        room, largest = (1000, 34) if self.wide else (400, 130)
+        room, largest = (1000, 34) if self.wide else (400, 170)
         return min(room // len(self.names), largest)
 
     @property

@@ -97,5 +97,6 @@ def picture_sheet(
         axes = figure.add_subplot(rows, columns, index + 1)
         axes.imshow(picture.convert("RGB"))
         axes.set_title(caption, fontsize=10, pad=4, **style)
+        axes.set_anchor("N")
         axes.set_axis_off()
     return figure

@@ -45,15 +45,13 @@ def test_every_op_can_be_explained(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "side", "first", "step"),
-    [("vgg13", 4, 4, 8), ("convnet", 4, 9, 4), ("resnet18", 7, 0.5, 32)],
+    ("name", "side", "step"), [("vgg13", 4, 8), ("convnet", 4, 4), ("resnet18", 7, 32)]
 )
-def test_the_last_map_and_where_its_cells_lie(name, side, first, step):
+def test_the_last_map_and_how_far_apart_its_cells_lie(name, side, step):
     model = load_model(name)
     graph = model.build(model.info.input, 10)
     cells = last_map(graph)
-    assert graph.shapes[cells.layer][1:] == (side, side)
-    assert (cells.first.tolist(), cells.step.tolist()) == ([first] * 2, [step] * 2)
+    assert (graph.shapes[cells.layer][1:], cells.step) == ((side, side), (step, step))
 
 
 @pytest.mark.parametrize("fit", ["stretch", "pad", "crop"])
@@ -63,7 +61,7 @@ def test_heat_lands_on_the_part_of_the_photo_that_made_it(fit, size):
     photo[spot[0] - 4 : spot[0] + 4, spot[1] - 4 : spot[1] + 4] = 255
     preprocessing = Preprocessing((1, 40, 60), fit)
     seen = decode(photo, preprocessing)[0].astype("f4")
-    heat = spread(seen, Cells("images", np.full(2, 0.5), np.ones(2)), size, preprocessing)
+    heat = spread(seen, Cells("images", (1, 1)), size, preprocessing)
     centre = (np.indices(heat.shape) * heat).sum(axis=(1, 2)) / heat.sum() + 0.5
     np.testing.assert_allclose(centre, spot, atol=1)
 

@@ -77,18 +77,24 @@ def test_a_lone_request_runs_at_once_and_those_behind_it_share_a_batch():
             raise ValueError("spoilt")
         return images * 2
 
+    def decoded(value):
+        future = asyncio.Future()
+        future.set_result(np.array(value))
+        return future
+
     async def main(pool):
         batcher = Batcher(double, pool)
-        tasks = [asyncio.create_task(batcher.classify(np.array(0)))]
+        tasks = [asyncio.create_task(batcher.classify(decoded(0)))]
         assert await asyncio.to_thread(started.wait, 60)
-        tasks += [asyncio.create_task(batcher.classify(np.array(n))) for n in range(1, 6)]
+        tasks += [asyncio.create_task(batcher.classify(decoded(n))) for n in range(1, 6)]
         await asyncio.sleep(0)
         tasks.pop().cancel()
         release.set()
         assert await asyncio.gather(*tasks) == [0, 2, 4, 6, 8]
         with pytest.raises(ValueError, match="spoilt"):
-            await batcher.classify(np.array(99))
-        assert await batcher.classify(np.array(7)) == 14
+            await batcher.classify(decoded(99))
+        stuck = asyncio.create_task(batcher.classify(asyncio.Future()))
+        assert await batcher.classify(decoded(7)) == 14 and not stuck.done()
 
     with ThreadPoolExecutor(1) as pool:
         asyncio.run(main(pool))
