@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from paddlecnn.backend import settings
 from paddlecnn.registry import finder
 from paddlecnn.testing import model_cases, reader_cases
 
@@ -68,8 +67,7 @@ def store(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", [c for p in built_in("model") for c in quick_cases(p)], ids=str)
-def test_model(case, monkeypatch):
-    monkeypatch.setattr(settings.current, "threads", 1)  # A program for one is quicker to set up.
+def test_model(case):
     case.run()
 
 

@@ -5,7 +5,7 @@ from typing import Any
 import paddle
 
 
-class Adapter(paddle.nn.Layer):
+class Adapter(paddle.nn.Layer):  # type: ignore[misc]
     def __init__(self, network: Any, grey: bool) -> None:
         super().__init__()
         self.network = network
