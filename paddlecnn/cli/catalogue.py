@@ -1,24 +1,12 @@
 """What `models` and `datasets` share: listing the installed plugins, and describing one."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from textwrap import fill
 from typing import Any
-
-import click
 
 from paddlecnn.cli.console import say, say_json, say_table
 from paddlecnn.registry import finder
 from paddlecnn.registry.options import REQUIRED, Option, description, options_of, plain
-
-Completer = Callable[[click.Context, click.Parameter, str], list[str]]
-
-
-def complete(kind: finder.Kind) -> Completer:
-    """Shell completion of plugin names."""
-
-    def names(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-        return [name for name in finder.by_usable_name(kind) if name.startswith(start)]
-
-    return names
 
 
 def list_plugins(kind: finder.Kind, as_json: bool) -> None:
@@ -56,12 +44,11 @@ def describe_plugin(
     if not options:
         say("Options: none")
         return
-    say(f"Options, each given as {flag} NAME=VALUE:\n")
-    rows = [
-        (o["name"], "required" if o["required"] else _as_text(o["default"]), o["takes"], o["help"])
-        for o in options
-    ]
-    say_table(("Name", "Default", "Takes", "Meaning"), rows)
+    say(f"Options, each given as {flag} NAME=VALUE:")
+    for option in options:
+        default = "required" if option["required"] else _as_text(option["default"]) or "empty"
+        say(f"\n  {option['name']} [{default}]  {option['help']}".rstrip())
+        say(fill(option["takes"], 100, initial_indent=" " * 6, subsequent_indent=" " * 6))
 
 
 def _as_record(option: Option) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import click
 
 from paddlecnn.cli import options
-from paddlecnn.cli.catalogue import complete, describe_plugin, list_plugins
+from paddlecnn.cli.catalogue import describe_plugin, list_plugins
 from paddlecnn.registry import finder
 
 
 @click.command()
-@click.argument("name", required=False, shell_complete=complete("model"))
+@click.argument("name", required=False, shell_complete=options.complete_model)
 @options.as_json
 def command(name: str | None, as_json: bool) -> None:
     """List the installed networks, or describe the one called NAME, with its options."""

@@ -9,6 +9,7 @@ import click
 from paddlecnn.cli import options
 from paddlecnn.cli.console import say, say_json, say_table
 from paddlecnn.registry import finder
+from paddlecnn.system import quoted
 
 
 @click.group()
@@ -53,7 +54,7 @@ def new(name: str, out: Path | None) -> None:
     for path in scaffold(name, folder):
         say(path)
     say("\nNext:")
-    say(f'  pip install -e "{folder.absolute()}"')
+    say(f"  pip install -e {quoted(folder.absolute())}")
     say(f"  paddlecnn plugins check {name}")
     say(f"  paddlecnn train --model {name}")
 

@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from paddlecnn.cli import options
-from paddlecnn.cli.catalogue import complete
 from paddlecnn.cli.console import say, say_json, say_table
 from paddlecnn.errors import UsageError
 from paddlecnn.graph import ops
@@ -19,7 +18,7 @@ SHOWN_ROLES = ("weight", "bias")
 
 
 @click.command()
-@click.argument("model", metavar="MODEL_OR_DIR", shell_complete=complete("model"))
+@click.argument("model", metavar="MODEL_OR_DIR", shell_complete=options.complete_model)
 @options.input_shape
 @click.option("--classes", type=click.IntRange(min=2), help="How many classes.  [default: 10]")
 @options.model_options
@@ -32,7 +31,7 @@ def command(
     as_json: bool,
 ) -> None:
     """Show the layers of a network, given by name, as FILE.py:FUNCTION or as a model directory."""
-    if Path(model).is_dir() and not finder.named("model", model):
+    if _means_a_folder(model):
         from paddlecnn.store.model_dir import read_model
 
         if input or classes or model_options:
@@ -55,6 +54,12 @@ def command(
         say(f"{fixed:,} frozen parameters and running statistics")
     if products:
         say(f"{products:,} multiplications a picture")
+
+
+def _means_a_folder(text: str) -> bool:
+    if Path(text).is_dir():
+        return not finder.named("model", text)
+    return Path(text).name != text and ".py" not in text
 
 
 def _build(name: str, input: InputShape | None, classes: int, given: dict[str, str]) -> Graph:

@@ -20,7 +20,7 @@ class Author:
     package: str
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def blamed(self, hint: str = "") -> Iterator[None]:
         try:
             yield
         except PluginError:
@@ -33,7 +33,7 @@ class Author:
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and self.package == "paddlecnn":
                 raise  # The fault is the file's, not the built-in reader's.
-            cause = f"{type(error).__name__}: {error}"
+            cause = f"{type(error).__name__}: {error}{hint}"
             raise PluginError(f"The {self.title} failed{self._line(error)}: {cause}") from error
 
     def _line(self, error: BaseException) -> str:

@@ -11,6 +11,7 @@ from paddlecnn.graph import ops
 from paddlecnn.graph.builder import Net, Tensor, build_graph
 from paddlecnn.graph.declarations import ModelInfo, model_info
 from paddlecnn.graph.graph import IMAGES, Graph, Node
+from paddlecnn.graph.ops import format_shape
 from paddlecnn.registry import finder
 from paddlecnn.registry.blame import Author
 from paddlecnn.registry.options import checked, options_of, plain
@@ -31,7 +32,9 @@ class LayerFactory:
         with model.author.blamed():
             layer = model.function(input, num_classes, **model.arguments)
         if hasattr(layer, "forward"):
-            layer.forward = model.author.blamed()(layer.forward)
+            native = model.info.input
+            hint = f"\nIt is made for --input {format_shape(native)}." if input != native else ""
+            layer.forward = model.author.blamed(hint)(layer.forward)
         return layer
 
 

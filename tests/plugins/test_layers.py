@@ -17,6 +17,7 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph
 from paddlecnn.plugin import model
 from paddlecnn.registry.models import factory_for, load_model
+from paddlecnn.store.pretrained import load_pretrained
 from paddlecnn.testing import model_cases
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -57,7 +58,7 @@ def test_training_moves_what_it_should_and_repeats_itself(layered):
     assert not np.array_equal(start(seed=1)[1]["layer.stem.weight"], before["layer.stem.weight"])
 
 
-def test_it_runs_without_its_plugin_and_names_it_when_it_cannot(layered, site, tmp_path):
+def test_it_runs_without_its_plugin_and_names_it_when_it_cannot(layered, site, tmp_path, run):
     folder = tmp_path / "model"
     paddlecnn.train(
         "layered", (PICTURES, LABELS), out=folder, epochs=20, model_options={"width": 3}
@@ -68,6 +69,7 @@ def test_it_runs_without_its_plugin_and_names_it_when_it_cannot(layered, site, t
         if n["name"] == "layer"
     )
     assert (op["plugin"], op["options"]) == ("layered@my-layers", {"width": 3})
+    assert "layer.stem.weight" in run("summary", folder).stdout
     shutil.rmtree(site)
     assert list(paddlecnn.load(folder).probabilities(PICTURES).argmax(axis=1)) == list(LABELS)
     (folder / "inference.pdiparams").unlink()
@@ -102,3 +104,14 @@ def test_a_layer_that_could_not_be_saved_fails_before_it_trains(install):
 def test_a_layer_must_be_installed():
     with pytest.raises(PaddleCNNError, match="only as an installed plugin"):
         load_model(model(layer=True)(lambda input, num_classes: None))
+
+
+def test_a_layer_that_fails_at_another_size_names_its_own(layered, run):
+    message = run("summary", "layered", "--input", "1x9x9", status=1).stderr
+    assert f"{layered}, line" in message
+    assert "made for --input 1x8x8" in message
+
+
+def test_pretrained_weights_are_refused_and_not_ignored(layered, tmp_path):
+    with pytest.raises(PaddleCNNError, match="--pretrained is for the builder's models"):
+        load_pretrained(None, tmp_path, load_model("layered").build((1, 8, 8), 2))

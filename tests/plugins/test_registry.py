@@ -156,4 +156,4 @@ def test_a_reader_is_described_with_its_options(install, run):
     text = run("datasets", "scans").stdout
     assert "Scans in a private format." in text
     assert "--data scans:PATH or --data PATH" in text
-    assert ["count", "4", "a", "whole", "number"] in [line.split() for line in text.splitlines()]
+    assert "count [4] a whole number" in " ".join(text.split())
