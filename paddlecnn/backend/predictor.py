@@ -1,6 +1,5 @@
 """Runs a saved inference model on Paddle's predictor."""
 
-from math import prod
 from pathlib import Path
 
 import numpy as np
@@ -32,20 +31,20 @@ class Predictor:
         self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
 
     def __call__(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
-        most = int(np.clip(_BATCH_VALUES // prod(images.shape[1:]), 1, _MOST_IN_BATCH))
+        most = max(1, min(_BATCH_VALUES // images[0].size, _MOST_IN_BATCH))
         outputs = []
         while len(images):
             # Powers of two only, since oneDNN keeps a copy of the weights for each batch size.
             size = 1 << (min(len(images), most).bit_length() - 1)
             if 1.5 * size < len(images) and 2 * size <= most:  # Padding beats more small runs.
                 size *= 2
-            batch = images[:size]
-            outputs.append(self._run(np.resize(batch, (size, *batch.shape[1:])))[: len(batch)])
+            outputs.append(self._run(images[:size], size))
             images = images[size:]
         return np.concatenate(outputs)
 
-    def _run(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
-        scaled = images / np.float32(255) if images.dtype == np.uint8 else images
+    def _run(self, images: NDArray[np.uint8 | np.float32], size: int) -> NDArray[np.float32]:
+        batch = images if len(images) == size else np.resize(images, (size, *images.shape[1:]))
+        scaled = batch / np.float32(255) if batch.dtype == np.uint8 else batch
         self._input.copy_from_cpu(np.ascontiguousarray(scaled))
         self._predictor.run()
-        return np.asarray(self._output.copy_to_cpu())
+        return np.asarray(self._output.copy_to_cpu()[: len(images)])

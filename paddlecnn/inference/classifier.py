@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from paddlecnn.backend.saliency import GradCam
 
 Notify = Callable[[str], None]
+_PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.float32))
 _warn: Notify = logging.getLogger("paddlecnn").warning
 
 
@@ -91,7 +92,7 @@ class Classifier:
 
         `total` is the size of the whole job, if this is a part of one.
         """
-        if images.shape[1:] != self.preprocessing.input or images.dtype not in ("uint8", "float32"):
+        if images.shape[1:] != self.preprocessing.input or images.dtype not in _PIXEL_TYPES:
             raise UsageError(
                 f"This model takes uint8 or float32 Nx{format_shape(self.preprocessing.input)}, "
                 f"not {images.dtype} {format_shape(images.shape)}. `predict` takes any picture."

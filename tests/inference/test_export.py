@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import runpy
 import sys
@@ -9,20 +10,25 @@ import onnx
 import onnxruntime
 import pytest
 import yaml
-from inference.networks import every_op, lively_weights, random_network, save, untrained
+from inference.networks import every_op, random_network, save, untrained
 from inference.shapes import draw_shapes
 from PIL import Image
 
 import paddlecnn
+from paddlecnn.backend import layers
+from paddlecnn.backend.objective import Adam, Objective
 from paddlecnn.backend.predictor import Predictor
+from paddlecnn.backend.trainer import Trainer
+from paddlecnn.graph.weights import initial_weights
 from paddlecnn.inference import onnx_model
 from paddlecnn.inference.export import export
 from paddlecnn.inference.samples import sample_pictures
 from paddlecnn.registry import finder
 from paddlecnn.registry.models import load_model
+from paddlecnn.store.pretrained import load_pretrained
 
 BUILT_IN = [plugin.name for plugin in finder.installed("model") if plugin.built_in]
-SMALL_SIDES = {"alexnet": 67, "catdognet": 8}
+SMALL_SIDES = {"alexnet": 67, "catdognet": 8, "resnet50": 64}
 
 
 def check_both_exports(folder, out):
@@ -36,6 +42,7 @@ def check_both_exports(folder, out):
     onnx.checker.check_model(onnx_file, full_check=True)
     session = onnxruntime.InferenceSession(onnx_file.read_bytes())
     for found in (session.run(None, {"images": images})[0], Predictor(pdmodel)(images)):
+        print(f"Largest difference: {np.abs(found - wanted).max():.1e}")
         np.testing.assert_allclose(found, wanted, atol=1e-4)
         np.testing.assert_allclose(np.log(found), np.log(wanted), atol=1e-3)
     assert sys.prefix.encode() not in pdmodel.read_bytes()
@@ -48,15 +55,41 @@ def test_every_op_exports_both_ways(tmp_path, seed):
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_every_built_in_exports_both_ways(tmp_path, name):
+def test_every_built_in_exports_both_ways(tmp_path, reference, name):
     model = load_model(name)
-    side = SMALL_SIDES.get(name, min(model.info.input[1], 32))
-    graph = model.build((model.info.input[0], side, side), 5)
-    weights = lively_weights(graph)
-    for parameter in graph.parameters.values():
-        if parameter.role == "running_var":  # Or a deep network's logits would grow without bound.
-            weights[parameter.name] *= 2
-    check_both_exports(save(tmp_path / "model", graph, weights, tuple("abcde")), tmp_path)
+    channels, side, _ = model.info.input
+    side = side if os.environ.get("PADDLECNN_FULL_SIZE") else SMALL_SIDES.get(name, min(side, 32))
+    if declared := model.info.pretrained:
+        graph = model.build((channels, side, side), 1000)
+        graph = graph.normalized(declared.mean, declared.deviation)
+        weights = load_pretrained(None, reference(f"{declared.repository}/{declared.file}"), graph)
+    else:
+        graph = model.build((channels, side, side), 4)
+        weights = briefly_trained(graph)
+    classes = list(map(str, range(*graph.shapes[graph.output])))
+    check_both_exports(save(tmp_path / "model", graph, weights, classes), tmp_path)
+
+
+def briefly_trained(graph):
+    images = sample_pictures(graph.input, 4)
+    weights = initial_weights(graph, 0, images)
+    trainer = Trainer(graph, weights, Objective(Adam(1e-5)), 4, lowering="plain")
+    for step in range(2):
+        trainer.step(images, np.arange(4), step)
+    return trainer.weights()
+
+
+def test_a_layer_model_runs_and_exports_only_for_paddle(run, photos, tmp_path):
+    if not finder.named("model", "vision-lenet"):
+        pytest.skip("needs plugins/paddlecnn-vision installed")
+    model = load_model("vision-lenet")
+    graph, weights = layers.describe(model.build((1, 28, 28), 3), model.factory, seed=0)
+    folder = save(tmp_path / "model", graph, weights, tuple("abc"), factory=model.factory)
+    assert isinstance(paddlecnn.load(folder).engine.runner(1000), Predictor)
+    run("export", folder, "--to", "pdmodel", "--out", tmp_path / "out")
+    onnx_export = run("export", folder, "--to", "onnx", "--out", tmp_path / "x.onnx", status=1)
+    assert "paddle2onnx" in onnx_export.stderr
+    assert "nn.Layer" in run("explain", folder, photos, "--out", tmp_path, status=1).stderr
 
 
 def test_the_companions_describe_the_export(run, model_dir, tmp_path):
