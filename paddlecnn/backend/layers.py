@@ -51,7 +51,7 @@ def lower_layer(
         raise PaddleCNNError(f"This network is an nn.Layer, and needs the plugin {op.plugin}.")
     with _dynamic_mode():
         layer = _make(op, factory, input_shape)
-        layer.train() if training else layer.eval()
+        _set_mode(layer, training)
         roles = {id(tensor): role for role, tensor in _state(layer).items()}
         slots = [
             (holder, key, roles.get(id(tensor)), tensor.numpy())
@@ -116,6 +116,16 @@ def _make(op: ops.Layer, factory: Factory, input_shape: Shape) -> Any:
             f"paddle.nn.Layer, but it returned {type(layer).__name__}."
         )
     return layer
+
+
+def _set_mode(layer: Any, training: bool) -> None:
+    if training:
+        layer.train()
+        return
+    layer.eval()
+    for part in layer.sublayers(include_self=True):
+        if isinstance(part, paddle.nn.BatchNorm):
+            part._is_test = True  # In Paddle 2.6's programs, this older class ignores eval().
 
 
 def _state(layer: Any) -> dict[str, Any]:

@@ -16,6 +16,6 @@ class Adapter(paddle.nn.Layer):  # type: ignore[misc]
         # GoogLeNet has two side heads. The paper weights their losses by 0.3, and so do we
         # their logits, since there is one loss.
         if isinstance(output, tuple | list):
-            main, *sides = output
-            return main + 0.3 * paddle.add_n(sides)
+            main, first, second = output
+            return main + 0.3 * (first + second)
         return output

@@ -15,13 +15,14 @@ def layered(input, num_classes, *, width: int = 4):
             self.gains = paddle.linspace(1, 2, width).reshape([1, -1, 1, 1])
             self.stem = nn.Conv2D(input[0], width, 3, bias_attr=paddle.ParamAttr(trainable=False))
             self.norm = nn.BatchNorm2D(width)
+            self.old_norm = nn.BatchNorm(width)
             self.twice = self.again = nn.Conv2D(width, width, 1)
             self.drop = nn.Dropout(0.1)
             self.head = nn.Linear(width * 36, num_classes)
 
         def forward(self, x):
             x = self.norm(self.stem(x - self.centre)) * self.gains
-            x = self.again(nn.functional.relu(self.twice(x)))
+            x = self.again(nn.functional.relu(self.old_norm(self.twice(x))))
             return self.head(self.drop(x.flatten(1)))
 
     return Network()
