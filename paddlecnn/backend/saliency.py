@@ -35,5 +35,5 @@ class GradCam:
         # The score is the logit less the mean logit, as softmax ignores what all classes share.
         target = np.full((1, self._classes), -1 / self._classes, np.float32)
         target[0, label] += 1
-        feed = {IMAGES: image[None].astype(np.float32) / 255, "target": target}
+        feed = {IMAGES: np.asarray(image[None] / 255, np.float32), "target": target}
         return np.asarray(self._session.run(self._program, feed, [self._heat])[0][0])

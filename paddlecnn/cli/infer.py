@@ -3,17 +3,17 @@
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import click
 
 from paddlecnn.cli import options
-from paddlecnn.cli.console import note, printable, say, say_json
+from paddlecnn.cli.console import note, say, say_json
 from paddlecnn.cli.predicting import Failures, claim, overwrite, picture_paths, with_model
 from paddlecnn.data.dataset import SPLITS, Source
 from paddlecnn.data.decode import BadImage, open_picture
-from paddlecnn.errors import PaddleCNNError, UsageError
+from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.reports.tables import csv_file, row_writer
 from paddlecnn.results import Prediction
@@ -80,8 +80,9 @@ def command(
     plotted: list[tuple[str, Source, Prediction]] = []
     model.engine.single_use = True
     results = model.predict_each([source for _, source in named])
+    first = next(results)  # If the model cannot run at all, no output file is touched.
     with _output(model, min(top, len(model.classes)), csv, as_json) as show:
-        for (name, source), result in zip(named, results, strict=True):
+        for (name, source), result in zip(named, chain([first], results), strict=True):
             if isinstance(result, BadImage):
                 failures.report(name, result)
                 continue

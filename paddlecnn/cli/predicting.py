@@ -1,5 +1,6 @@
 """What the commands that run a trained model share."""
 
+import os
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
@@ -40,6 +41,8 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
         verbose: bool,
         **rest: Any,
     ) -> None:
+        # MKL's idle threads would spin for 200 ms after each batch, on the cores that decode.
+        os.environ.setdefault("KMP_BLOCKTIME", "1")
         settings.configure(threads, verbose)
         model = load(model_dir, place, mirror_views=mirror_views, notify=note)
         settings.require_paddle()

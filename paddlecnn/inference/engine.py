@@ -43,7 +43,7 @@ class Engine:
         return choose_place(self._place)
 
     def weights(self) -> Weights:
-        return read_weights(self._folder)
+        return read_weights(self._folder, self._record)
 
     def factory(self) -> Callable[..., Any] | None:
         """What makes an nn.Layer model again, from its installed plugin."""
@@ -128,7 +128,7 @@ def _work(graph: Graph) -> int:
 
 
 def _suits_tuned_lowering(graph: Graph) -> bool:
-    """It wins by Winograd's method, so where most of the work is in wide 3x3 convolutions."""
+    """It wins by Winograd's method, so where nearly all the work is in wide 3x3 convolutions."""
     winograd = sum(
         graph.multiplications(node)
         for node in graph.nodes
@@ -136,7 +136,7 @@ def _suits_tuned_lowering(graph: Graph) -> bool:
         and (op.kernel, op.stride, op.groups) == ((3, 3), (1, 1), 1)
         and graph.input_shapes(node)[0][0] >= 64
     )
-    return winograd >= 0.75 * _work(graph)
+    return winograd >= 0.9 * _work(graph)
 
 
 def softmax(logits: NDArray[np.float32]) -> Probabilities:

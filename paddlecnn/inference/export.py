@@ -49,7 +49,7 @@ def export(model: Classifier, target: Target, out: Path, overwrite: bool = False
         run = (_write_onnx if target == "onnx" else _write_pdmodel)(model, staging / name)
         pictures = sample_pictures(model.preprocessing.input)
         expected = model.engine.runner(len(pictures))(pictures)
-        difference = float(np.abs(run(pictures.astype(np.float32) / 255) - expected).max())
+        difference = float(np.abs(run(np.asarray(pictures / 255, np.float32)) - expected).max())
         if not difference <= TOLERANCE:
             raise PaddleCNNError(
                 f"The export's probabilities differ from paddlecnn's by {difference:.2g}, and "

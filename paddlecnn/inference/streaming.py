@@ -1,10 +1,11 @@
 """Decodes pictures in the background, while Paddle starts and while it computes."""
 
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice
+from itertools import islice, takewhile
 from math import prod
 
 import numpy as np
@@ -29,8 +30,8 @@ def batch_size(preprocessing: Preprocessing) -> int:
 @contextmanager
 def decoding(sources: Iterable[Source], preprocessing: Preprocessing) -> Iterator[Iterator[Batch]]:
     """Batches in order. Decoding starts at once, and stays a bounded way ahead of their reader."""
-    decoded, size = decode_many(sources, preprocessing), batch_size(preprocessing)
-    pool = ThreadPoolExecutor(1)
+    pool, left, size = ThreadPoolExecutor(1), threading.Event(), batch_size(preprocessing)
+    decoded = decode_many(takewhile(lambda _: not left.is_set(), sources), preprocessing)
 
     def next_batch() -> Batch:
         return list(islice(decoded, size))
@@ -44,4 +45,5 @@ def decoding(sources: Iterable[Source], preprocessing: Preprocessing) -> Iterato
     try:
         yield batches()
     finally:
+        left.set()  # Or Ctrl-C would wait for a whole batch of large photos.
         pool.shutdown(cancel_futures=True)

@@ -13,12 +13,11 @@ from matplotlib.figure import Figure
 from matplotlib.ft2font import FT2Font
 from PIL import Image
 
-from paddlecnn.errors import UsageError
+from paddlecnn.errors import UsageError, printable
 
 BLUE, ORANGE, GREEN, GREY = "#2563eb", "#ea580c", "#059669", "#94a3b8"
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".svg", ".pdf")
 _FONT = "DejaVu Sans"  # Matplotlib ships it.
-_CAPTION_WIDTH = 26
 
 Notify = Callable[[str], None]
 
@@ -76,9 +75,9 @@ def _plain_first(path: str) -> tuple[bool, str]:
     return any(word in path.lower() for word in ("bold", "italic", "serif", "lastresort")), path
 
 
-def drawable(text: str, width: int = _CAPTION_WIDTH) -> str:
+def _drawable(text: str, width: int) -> str:
     """The text with control characters spelt out, and long lines wrapped and cut short."""
-    lines = ("".join(c if c.isprintable() else ascii(c)[1:-1] for c in s) for s in text.split("\n"))
+    lines = printable(text).split("\n")
     return "\n".join(textwrap.fill(line, width, max_lines=2, placeholder="…") for line in lines)
 
 
@@ -89,7 +88,7 @@ def picture_sheet(
     side = 4.5 if len(pictures) <= 2 else 2.2
     columns = len(pictures) if len(pictures) <= 4 else math.ceil(math.sqrt(len(pictures)))
     rows = math.ceil(len(pictures) / columns)
-    captions = [drawable(caption, round(side * 11)) for caption in captions]
+    captions = [_drawable(caption, round(side * 11)) for caption in captions]
     caption_height = 0.18 * max(caption.count("\n") + 1 for caption in captions)
     figure = new_figure(columns * side, rows * (side + caption_height))
     style = user_text(captions, notify)

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from paddlecnn.system import quoted
+
 _WANTED = "Give a folder that `paddlecnn train` wrote."
 # Each kind of export, the files that give it away, and what runs it. The first match wins.
 _EXPORTS = (
@@ -35,7 +37,7 @@ def why_no_model(folder: Path) -> str:
     if (folder / "checkpoint").is_dir():
         return (
             f"{folder} is an unfinished run. If it has stopped, finish it with: "
-            f'paddlecnn train --resume --out "{folder}"'
+            f"paddlecnn train --resume --out {quoted(folder)}"
         )
     for kind, patterns, remedy in _EXPORTS:
         if any(any(folder.glob(pattern)) for pattern in patterns):

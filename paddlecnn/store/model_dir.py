@@ -96,8 +96,7 @@ def write_model(
 
 def read_model(folder: Path) -> tuple[ModelRecord, Weights]:
     record = read_record(folder)
-    check_weights(folder, record)
-    return record, read_weights(folder)
+    return record, read_weights(folder, record)
 
 
 def read_record(folder: Path) -> ModelRecord:
@@ -143,8 +142,8 @@ def check_weights(folder: Path, record: ModelRecord) -> None:
         raise _damaged(path, f"its checksum is not the one in {RECORD}")
 
 
-def read_weights(folder: Path) -> Weights:
-    """The weights of a folder that has passed `check_weights`."""
+def read_weights(folder: Path, record: ModelRecord) -> Weights:
+    check_weights(folder, record)
     return read_tensors(folder / WEIGHTS)[0]
 
 

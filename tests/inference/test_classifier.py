@@ -1,4 +1,5 @@
 import io
+import itertools
 import json
 import os
 import shutil
@@ -23,6 +24,7 @@ from paddlecnn.data.decode import BadImage, decode
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.inference.engine import softmax
+from paddlecnn.inference.streaming import decoding
 from paddlecnn.store.files import checksum
 
 PROGRAM = "inference.json" if PADDLE_3 else "inference.pdmodel"
@@ -220,3 +222,27 @@ def test_the_callers_process_is_left_as_it_was(model_dir, photos):
     arguments = [sys.executable, "-c", script, model_dir, photos / "1.png"]
     result = subprocess.run(arguments, capture_output=True, text=True)
     assert (result.returncode, result.stdout, result.stderr) == (0, "my handler\n", "")
+
+
+def test_a_directory_replaced_after_loading_is_not_mixed_with_the_old_one(model_dir, tmp_path):
+    model = paddlecnn.load(shutil.copytree(model_dir, tmp_path / "model"))
+    shutil.rmtree(model.folder)
+    untrained(model.folder, classes=("x", "y"))
+    with pytest.raises(PaddleCNNError, match="another model"):
+        model.predict(noise(1))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_directory_whose_name_is_not_utf_8_opens(model_dir, tmp_path):
+    model = paddlecnn.load(shutil.copytree(model_dir, tmp_path / os.fsdecode("模型".encode("gbk"))))
+    np.testing.assert_allclose(
+        model.engine.saved(noise(2)), model.engine.rebuilt(noise(2)), atol=1e-5
+    )
+
+
+def test_decoding_stays_a_bounded_way_ahead_and_stops_with_its_reader(model_dir):
+    taken = itertools.count()
+    endless = (np.zeros((4, 4), "u1") for _ in taken)
+    with decoding(endless, paddlecnn.load(model_dir).preprocessing) as batches:
+        assert len(next(batches)) == 512
+    assert next(taken) < 20 * 512

@@ -84,7 +84,7 @@ def test_mirrored_views_are_always_labelled(run, trained, shapes):
         (["1.png", "--json", "--csv"], 2, "choose one"),
         (["1.png", "--plot", "plot.txt"], 2, "must end in"),
         (["1.png", "--split", "test"], 2, "need --data"),
-        (["1.png", "--place", "gpu:99"], 1, "No usable GPU"),
+        (["1.png", "--place", "gpu:99", "--csv"], 1, "No usable GPU"),
         (["empty"], 1, "no pictures in empty"),
         (["--data", "nowhere"], 1, "no data called"),
     ],
