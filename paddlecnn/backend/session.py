@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.backend import settings
 from paddlecnn.backend.startup import Variable, paddle
-from paddlecnn.backend.versions import static_mode
+from paddlecnn.backend.versions import share_constants, static_mode
 from paddlecnn.graph.graph import Graph, Weights
 
 Program = Any
+SERIAL = "FLAGS_new_executor_serial_run"
 
 
 class Session:
@@ -23,6 +25,7 @@ class Session:
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
         self._declared: dict[str, Variable] = {}
+        self._abreast: dict[int, int] = {}
 
     @contextmanager
     def building(self) -> Iterator[Program]:
@@ -32,6 +35,11 @@ class Session:
             with paddle.static.program_guard(program, paddle.static.Program()):
                 self._declared = {}
                 yield program
+            share_constants(program)
+
+    def run_abreast(self, count: int) -> None:
+        """Say that the program being built has so many branches to run at once."""
+        self._abreast[id(paddle.static.default_main_program())] = count
 
     def variable(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Variable:
         """The scope's tensor of this name, in the program that is being built."""
@@ -70,5 +78,19 @@ class Session:
     def run(
         self, program: Program, feed: Mapping[str, NDArray[Any]], fetch: Sequence[Variable]
     ) -> list[NDArray[Any]]:
-        with static_mode():
+        with static_mode(), self._cores_for(program):
             return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
+
+    @contextmanager
+    def _cores_for(self, program: Program) -> Iterator[None]:
+        """Share the threads between the executor and MKL, and then put Paddle's flags back."""
+        abreast = self._abreast.get(id(program), 1)
+        core = paddle.base.core
+        core.set_num_threads(max(1, settings.current.threads // abreast))
+        flags = core.globals()
+        before = flags[SERIAL]
+        flags[SERIAL] = before or (abreast == 1 and not self.on_gpu)
+        try:
+            yield
+        finally:
+            flags[SERIAL] = before

@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import prod
 from typing import Any
 
 from paddlecnn.backend.startup import Variable, paddle
@@ -19,6 +20,20 @@ def static_mode() -> Iterator[None]:
     # Unlike `enable_static`, this guard works in any thread.
     with _building, paddle.base.framework._dygraph_guard(None):
         yield
+
+
+def share_constants(program: Any) -> None:
+    """Paddle 3 makes an op of every shape and factor, and long programs are slow to prepare."""
+    if not isinstance(program, paddle.pir.Program):
+        return
+    first: dict[str, Variable] = {}
+    block = program.global_block()
+    for op in block.ops:
+        if op.name() in ("pd_op.full", "pd_op.full_int_array") and prod(op.result(0).shape) < 8:
+            kept = first.setdefault(f"{op.name()}{op.attrs()}", op.result(0))
+            if not kept.is_same(op.result(0)):
+                op.result(0).replace_all_uses_with(kept)
+                block.remove_op(op)
 
 
 def scale_channels(x: Variable, scale: Variable, shift: Variable) -> Variable:
@@ -69,6 +84,25 @@ def adam_update(
         beta1=betas[0], beta2=betas[1], epsilon=epsilon, coeff=decay, with_decay=decay > 0,
         use_global_beta_pow=True,
     )  # fmt: skip
+
+
+def all_reduce(x: Variable, ring: int) -> Variable:
+    """The sum over a ring's ranks. On 2.6, `distributed.all_reduce` needs a server of its own."""
+    if PADDLE_3:
+        return paddle._C_ops.all_reduce(x, ring, paddle.distributed.ReduceOp.SUM)
+    out = x.block.create_var(dtype=x.dtype)
+    _append(
+        "all_reduce", {"x": x}, {"out": out}, ring_id=ring,
+        reduce_type=paddle.distributed.ReduceOp.SUM,
+    )  # fmt: skip
+    return out
+
+
+def compiled_architectures() -> list[int]:
+    """The compute capabilities that a GPU wheel has kernels for, as in 86; empty if it is silent."""
+    if PADDLE_3:
+        return list(getattr(paddle.version, "compiled_cuda_archs", []))
+    return [61, 70, 75, 80, 86] if paddle.version.cuda() == "11.8" else []
 
 
 def _append(

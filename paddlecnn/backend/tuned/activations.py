@@ -50,5 +50,5 @@ SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
 
 
 def activate(tape: Tape, x: Value, function: str) -> Value:
-    y = ACTIVATIONS[function](x.variable)
-    return tape.record(y, (x, lambda g: g * SLOPES[function](x.variable, y)))
+    y = ACTIVATIONS[function](x.made)
+    return tape.record(y, (x, lambda g: g * SLOPES[function](x.made, y)))

@@ -13,7 +13,7 @@ from paddlecnn.graph.ops import Shape
 
 def combine(tape: Tape, a: Value, b: Value, function: str) -> Value:
     """Arithmetic on two values of one shape."""
-    x, y = a.variable, b.variable
+    x, y = a.made, b.view(*a.made.shape).variable
     result = getattr(paddle, function)(x, y)
     to_a, to_b = {
         "add": (lambda g: g, lambda g: g),
@@ -28,11 +28,11 @@ def broadcast(tape: Tape, x: Value, shape: Shape, wanted: Shape) -> Value:
     """Repeat a map along its sides of length 1, since Paddle's own broadcasting is slow."""
     pictures = x.shape[1]
     if shape[0] != wanted[0]:
-        x = tape.matmul(tape.view(x, -1, 1), Value(tape.constant(np.ones((1, wanted[0])))))
+        x = tape.matmul(x.view(-1, 1), Value(tape.constant(np.ones((1, wanted[0])))))
     pixels = np.arange(prod(shape[1:])).reshape(shape[1:])
     if shape[1:] != wanted[1:]:
         x = tape.select(x, pixels.size, np.broadcast_to(pixels, wanted[1:]))
-    return tape.view(x, -1, pictures, wanted[0])
+    return x.view(-1, pictures, wanted[0])
 
 
 def affine(tape: Tape, x: Value, op: ops.Affine) -> Value:
@@ -53,4 +53,4 @@ def slice_channels(tape: Tape, x: Value, op: ops.Slice) -> Value:
 
 
 def shuffle_channels(tape: Tape, x: Value, op: ops.Shuffle) -> Value:
-    return tape.transpose(tape.view(x, -1, op.groups, x.shape[2] // op.groups), 0, 2, 1)
+    return tape.transpose(x.view(-1, op.groups, x.shape[2] // op.groups), 0, 2, 1)

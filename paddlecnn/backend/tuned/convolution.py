@@ -14,6 +14,7 @@ from paddlecnn.graph.ops import Conv, Shape, Window
 
 COPY = 12
 """Moving one value through memory takes about as long as this many multiplications."""
+Footprint = tuple[int, int]
 DENSE_PIXELS = 25
 """On a map this small, one product both cuts the tiles and transforms them."""
 
@@ -41,6 +42,10 @@ class Method(ABC):
         """An estimate, in multiplications, of the forward pass of a batch."""
 
     @abstractmethod
+    def footprint(self) -> Footprint:
+        """The values in the largest tensor of one picture, and those in the filters."""
+
+    @abstractmethod
     def layout(self) -> Layout:
         """How the weight is kept, so that no step has to rearrange it."""
 
@@ -56,6 +61,10 @@ class Method(ABC):
 class Patches(Method):
     """Copy each window to a row (im2col), and multiply once."""
 
+    def footprint(self) -> Footprint:
+        depth = self.taps * self.channels
+        return prod(self.output[1:]) * max(depth, self.op.filters), depth * self.op.filters
+
     def cost(self, pictures: int) -> float:
         values = pictures * prod(self.output[1:]) * self.taps * self.channels
         return values * (self.op.filters + 2 * COPY)
@@ -69,15 +78,17 @@ class Patches(Method):
         pixels = pixels.reshape(self.taps, -1)
         if self.taps == 1:
             patches = tape.select(x, self.pixels, pixels)
-        elif self.channels < pictures:  # Copy the longer runs: here, one value of every picture.
+        elif self.channels < min(
+            pictures, 16
+        ):  # Copy the longer runs: here, one value of every picture.
             by_channel = tape.transpose(x, 0, 2, 1)
             rows = _subrows(pixels[:, None, :], self.channels, axis=1)
             columns = tape.select(by_channel, self.pixels * self.channels, rows)
-            return tape.matmul(tape.view(columns, filters.shape[0], -1), filters, transpose_a=True)
+            return tape.matmul(columns.view(filters.shape[0], -1), filters, transpose_a=True)
         else:
             rows = _subrows(pixels.T[:, None, :], pictures, axis=1)
             patches = tape.select(x, self.pixels * pictures, rows)
-        return tape.matmul(tape.view(patches, -1, filters.shape[0]), filters)
+        return tape.matmul(patches.view(-1, filters.shape[0]), filters)
 
 
 def _subrows(pixels: windows.Indices, parts: int, axis: int) -> windows.Indices:
@@ -116,6 +127,18 @@ class Tiled(Method):
 class Winograd(Tiled):
     """Transform tiles and filters, so that each point of a tile is one product over channels."""
 
+    @property
+    def geometry(self) -> tuple[Shape, ...]:
+        return self.tile, self.op.kernel, self.input[1:], self.op.padding
+
+    @property
+    def points(self) -> int:
+        return winograd.points(*self.geometry)
+
+    def footprint(self) -> Footprint:
+        widest = max(self.channels, self.op.filters)
+        return self.points * self.tiles * widest, self.points * self.channels * self.op.filters
+
     def cost(self, pictures: int) -> float:
         channels, filters = self.channels, self.op.filters
         per_point = (
@@ -130,18 +153,17 @@ class Winograd(Tiled):
         return Layout((2, 3, 1, 0), (self.taps, self.channels * self.op.filters))
 
     def filters(self, tape: Tape, weight: Value) -> Value:
-        transformed = tape.mix(winograd.transforms(self.tile, self.op.kernel).filters, weight)
-        return tape.view(transformed, self.points, self.channels, self.op.filters)
+        transformed = tape.mix(winograd.transforms(*self.geometry).filters, weight)
+        return transformed.view(self.points, self.channels, self.op.filters)
 
     def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        inputs, _, outputs = winograd.transforms(self.tile, self.op.kernel)
-        small = self.pixels <= DENSE_PIXELS
-        if small:
+        inputs, _, outputs = winograd.transforms(*self.geometry)
+        if self.pixels <= DENSE_PIXELS:
             cut = windows.selection_matrix(self.tile_pixels(), self.pixels)
-            inputs = (inputs @ cut.reshape(self.points, -1)).reshape(-1, self.pixels)
+            inputs = (inputs @ cut.reshape(inputs.shape[1], -1)).reshape(-1, self.pixels)
         else:
             x = tape.select(x, self.pixels, self.tile_pixels())
-        points = tape.view(tape.mix(inputs, x), self.points, -1, self.channels)
+        points = tape.mix(inputs, x).view(self.points, -1, self.channels)
         return self.untile(tape, tape.mix(outputs, tape.matmul(points, filters)))
 
 
@@ -152,8 +174,12 @@ class Grouped(Tiled):
     sum over pixels.
     """
 
+    def footprint(self) -> Footprint:
+        pairs = self.channels * self.op.filters // self.op.groups
+        return self.points * self.tiles * self.channels, self.points * prod(self.tile) * pairs
+
     def cost(self, pictures: int) -> float:
-        products = self.points * prod(self.tile) * self.channels * self.op.filters / self.op.groups
+        products = self.footprint()[1]
         moved = self.points * self.channels + prod(self.tile) * self.op.filters
         return pictures * self.tiles * (products + 4 * COPY * moved) + products * 3 * COPY
 
@@ -165,14 +191,14 @@ class Grouped(Tiled):
         taps = windows.window_pixels(self.window.kernel, unpadded, self.tile)
         spread = windows.selection_matrix(taps, self.points).reshape(self.taps, -1)
         matrices = tape.matmul(weight, Value(tape.constant(spread)))
-        matrices = tape.view(matrices, self.op.filters, -1, prod(self.tile), self.points)
+        matrices = matrices.view(self.op.filters, -1, prod(self.tile), self.points)
         depth = self.channels // self.op.groups * self.points
-        return tape.view(tape.transpose(matrices, 0, 2, 1, 3), self.op.groups, -1, depth)
+        return tape.transpose(matrices, 0, 2, 1, 3).view(self.op.groups, -1, depth)
 
     def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        tiles = tape.view(tape.select(x, self.pixels, self.tile_pixels()), -1, self.channels)
-        by_group = tape.view(tape.transpose(tiles, 1, 0), self.op.groups, filters.shape[2], -1)
-        y = tape.view(tape.matmul(filters, by_group), self.op.filters, -1)
+        tiles = tape.select(x, self.pixels, self.tile_pixels()).view(-1, self.channels)
+        by_group = tape.transpose(tiles, 1, 0).view(self.op.groups, filters.shape[2], -1)
+        y = tape.matmul(filters, by_group).view(self.op.filters, -1)
         return self.untile(tape, tape.transpose(y, 1, 0))
 
 

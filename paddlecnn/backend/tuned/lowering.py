@@ -1,7 +1,6 @@
 """Walks a graph, and lowers each node for every tower."""
 
 from collections.abc import Mapping
-from itertools import pairwise
 from math import prod
 
 import numpy as np
@@ -11,18 +10,13 @@ from paddlecnn.backend.lowering import Layout, Lowered, Lowering
 from paddlecnn.backend.plain import to_unit_range
 from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import Variable, paddle
-from paddlecnn.backend.tuned import arithmetic, normalization, pooling
+from paddlecnn.backend.tuned import arithmetic, normalization, pooling, towers
 from paddlecnn.backend.tuned.activations import activate
 from paddlecnn.backend.tuned.convolution import choose_method
 from paddlecnn.backend.tuned.tape import Tape, Value, reshaped
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Parameter
 from paddlecnn.graph.rewrites import only_reader, pool_first
-
-MOST_TOWERS = 4
-"""Paddle's executor has four threads."""
-LEAST_TOWER_WORK = 4_000_000
-"""With fewer multiplications than this, a tower costs more to schedule than it saves."""
 
 
 class TunedLowering(Lowering):
@@ -49,12 +43,6 @@ class TunedLowering(Lowering):
     def lower(self, images: Variable, masks: Mapping[str, Variable]) -> Lowered:
         return _Pass(self, images.shape[0], masks).lower(images)
 
-    def tower_count(self, pictures: int) -> int:
-        work = pictures * sum(map(self.graph.multiplications, self.graph.nodes))
-        return max(
-            1, min(settings.current.threads, MOST_TOWERS, pictures, work // LEAST_TOWER_WORK)
-        )
-
 
 class _Pass:
     """The state of one program while it is built."""
@@ -66,8 +54,10 @@ class _Pass:
         self.graph = lowering.graph
         self.masks = masks
         self.tape = Tape(lowering.session)
-        count = lowering.tower_count(pictures)
-        self.towers = list(pairwise(pictures * index // count for index in range(count + 1)))
+        self.pictures = pictures
+        abreast = towers.side_by_side(self.graph, pictures, settings.current.threads)
+        lowering.session.run_abreast(abreast)
+        self.counts = towers.tower_counts(self.graph, lowering.methods, pictures, abreast)
         self.parameters = {
             name: Value(
                 lowering.session.variable(name, lowering.layout(parameter).shape),
@@ -79,16 +69,16 @@ class _Pass:
 
     def lower(self, images: Variable) -> Lowered:
         tape = self.tape
-        maps = {IMAGES: self._enter(images)}
+        maps = {IMAGES: self._enter(images, self.counts[IMAGES])}
         for node in self.graph.nodes:
-            results = self._lower_node(node, [maps[name] for name in node.inputs])
-            channels, *sides = self.graph.shapes[node.name]
-            results = [tape.view(y, prod(sides), -1, channels) for y in results]
+            inputs = [self._merged(maps[name], self.counts[node.name]) for name in node.inputs]
+            results = self._lower_node(node, inputs)
             if bias := self.late_biases.get(node.name):
                 results = [tape.add_bias(y, bias) for y in results]
-            maps[node.name] = results
+            channels, *sides = self.graph.shapes[node.name]
+            maps[node.name] = [y.view(prod(sides), -1, channels) for y in results]
         joined = tape.concat([tape.transpose(y, 1, 2, 0) for y in maps[self.graph.output]], 0)
-        output = tape.view(joined, -1, *self.graph.shapes[self.graph.output])
+        output = joined.view(-1, *self.graph.shapes[self.graph.output])
 
         def gradients(seed: Variable) -> dict[str, Variable]:
             found = tape.gradients(output, seed)
@@ -96,14 +86,23 @@ class _Pass:
 
         return Lowered(output.variable, gradients)
 
-    def _enter(self, batch: Variable) -> list[Value]:
+    def _enter(self, batch: Variable, count: int) -> list[Value]:
         """A batch in NCHW order, as each tower's map."""
         maps = []
-        for start, stop in self.towers:
+        for start, stop in towers.bounds(self.pictures, count):
             part = to_unit_range(paddle.slice(batch, [0], [start], [stop]))
             pictures = Value(reshaped(part, stop - start, batch.shape[1], -1))
             maps.append(self.tape.transpose(pictures, 2, 0, 1))
         return maps
+
+    def _merged(self, maps: list[Value], count: int) -> list[Value]:
+        size = len(maps) // count
+        if size == 1:
+            return maps
+        pixels, _, channels = maps[0].shape
+        rows = [x.view(pixels, -1) for x in maps]
+        merged = [self.tape.concat(rows[i : i + size], 1) for i in range(0, len(rows), size)]
+        return [x.view(pixels, -1, channels) for x in merged]
 
     def _lower_node(self, node: Node, inputs: list[list[Value]]) -> list[Value]:
         tape, op = self.tape, node.op
@@ -116,13 +115,15 @@ class _Pass:
                 return [method.convolve(tape, x, filters) for x in inputs[0]]
             case ops.Linear():
                 self._schedule_bias(node, own)
-                return [tape.matmul(tape.view(x, -1, x.shape[2]), own["weight"]) for x in inputs[0]]
+                return [tape.matmul(x.view(-1, x.shape[2]), own["weight"]) for x in inputs[0]]
             case ops.BatchNorm() if self.lowering.training:
                 return normalization.normalize_by_batch(tape, inputs[0], op, own)
             case ops.BatchNorm():
                 return normalization.normalize_by_statistics(inputs[0], op, own)
             case ops.Dropout() if self.lowering.training:
-                pairs = zip(inputs[0], self._enter(self.masks[node.name]), strict=True)
+                pairs = zip(
+                    inputs[0], self._enter(self.masks[node.name], len(inputs[0])), strict=True
+                )
                 return [arithmetic.combine(tape, x, mask, "multiply") for x, mask in pairs]
             case ops.Dropout():
                 return inputs[0]
@@ -130,7 +131,7 @@ class _Pass:
                 pixels = np.arange(own["weight"].shape[0])
                 return [
                     tape.select(own["weight"], len(pixels), pixels.repeat(stop - start))
-                    for start, stop in self.towers
+                    for start, stop in towers.bounds(self.pictures, self.counts[node.name])
                 ]
         return [self._lower_in_tower(node, list(maps)) for maps in zip(*inputs, strict=True)]
 

@@ -13,27 +13,28 @@ def normalize_by_batch(
 ) -> list[Value]:
     weight, bias = own["weight"], own["bias"]
     ones, zeros = (tape.constant(np.full(weight.size, value)) for value in (1.0, 0.0))
+    rows = [x.view(-1, weight.size).variable for x in towers]
     share = weight.size / sum(x.size for x in towers)
 
-    def sums(parts: list[Variable]) -> Variable:
-        return total([tape.channel_sums(part) for part in parts])
+    def sums(parts: list[Variable], factor: float = 1) -> Variable:
+        return total([tape.column_sums(part, factor) for part in parts])
 
-    minus_mean = paddle.scale(sums([x.variable for x in towers]), -share)
-    centred = [scale_channels(x.variable, ones, minus_mean) for x in towers]
-    variance = paddle.scale(sums([paddle.square(part) for part in centred]), share)
+    minus_mean = sums(rows, -share)
+    centred = [scale_channels(part, ones, minus_mean) for part in rows]
+    variance = sums([paddle.square(part) for part in centred], share)
     reciprocal = paddle.rsqrt(paddle.scale(variance, 1, op.epsilon))
     gain = weight.variable * reciprocal
 
-    for role, statistic, sign in ("running_mean", minus_mean, -1), ("running_var", variance, 1):
-        kept = paddle.scale(own[role].variable, op.momentum)
-        paddle.assign(kept + paddle.scale(statistic, sign * (1 - op.momentum)), own[role].variable)
+    pace = tape.constant(np.full(weight.size, 1 - op.momentum))
+    for role, statistic in ("running_mean", -minus_mean), ("running_var", variance):
+        paddle.assign(paddle.lerp(own[role].variable, statistic, pace), own[role].variable)
 
     def adjoint(gradients: list[Variable]) -> list[Variable]:
         pairs = list(zip(gradients, centred, strict=True))
         to_bias = sums(gradients)
         to_weight = sums([g * part for g, part in pairs]) * reciprocal
-        through_mean = paddle.scale(to_bias * gain, -share)
-        through_variance = paddle.scale(to_weight * gain * reciprocal, -share)
+        pull = paddle.scale(gain, -share)
+        through_mean, through_variance = to_bias * pull, to_weight * pull * reciprocal
         to_towers = [
             scale_channels(g, gain, through_mean) + scale_channels(part, through_variance, zeros)
             for g, part in pairs
@@ -50,4 +51,4 @@ def normalize_by_statistics(
     deviation = paddle.sqrt(paddle.scale(own["running_var"].variable, 1, op.epsilon))
     gain = own["weight"].variable / deviation
     shift = own["bias"].variable - own["running_mean"].variable * gain
-    return [Value(scale_channels(x.variable, gain, shift)) for x in towers]
+    return [Value(scale_channels(x.view(-1, x.shape[2]).variable, gain, shift)) for x in towers]

@@ -27,7 +27,7 @@ def _max_of_slabs(tape: Tape, x: Value, count: int) -> Value:
     """The maximum of x's equal blocks of rows. In a tie, the gradient goes to the first alone."""
     if count == 1:
         return x
-    leaders = list(accumulate(paddle.split(x.variable, count), paddle.maximum))
+    leaders = list(accumulate(paddle.split(x.view(count, -1).variable, count), paddle.maximum))
 
     def adjoint(gradient: Variable) -> Variable:
         shares = []

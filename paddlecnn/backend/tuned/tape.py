@@ -1,7 +1,7 @@
 """Reverse-mode differentiation while a program is built: each primitive records its own adjoint."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from copy import copy
 from functools import reduce
 from math import prod
 from typing import Any
@@ -17,31 +17,42 @@ PADDING = -1
 """The row number that selects zeros."""
 
 
-@dataclass(eq=False)
 class Value:
-    """A tensor on the tape. It is `tracked` if a trainable parameter feeds it."""
+    """A tensor on the tape, or a view of one. It is `tracked` if a trainable parameter feeds it."""
 
-    variable: Variable
-    tracked: bool = False
+    def __init__(self, made: Variable, tracked: bool = False) -> None:
+        self.made = made
+        """The tensor in the shape that its op gave it."""
+        self.tracked = tracked
+        self.shape: list[int] = list(made.shape)
+        self.size = prod(self.shape)
+        self.source = self
+        self._reshapes = {tuple(self.shape): made}
+
+    def view(self, *shape: int) -> "Value":
+        """The same values in another shape. It adds no op until `variable` is needed."""
+        view = copy(self)
+        view.shape = _resolved(shape, self.size)
+        return view
 
     @property
-    def shape(self) -> list[int]:
-        return list(self.variable.shape)
-
-    @property
-    def size(self) -> int:
-        return prod(self.shape)
+    def variable(self) -> Variable:
+        if (shape := tuple(self.shape)) not in self._reshapes:
+            self._reshapes[shape] = paddle.reshape(self.made, self.shape)
+        return self._reshapes[shape]
 
 
 Adjoint = Callable[[Variable], Variable]
 JointAdjoint = Callable[[list[Variable]], Sequence[Variable | None]]
 
 
+def _resolved(shape: Sequence[int], size: int) -> list[int]:
+    return [size // abs(prod(shape)) if side == -1 else side for side in shape]
+
+
 def reshaped(x: Variable, *shape: int) -> Variable:
     """A reshape, unless it would change nothing: Paddle copies a tensor that has other readers."""
-    rest = prod(x.shape) // abs(prod(shape))
-    wanted = [rest if side == -1 else side for side in shape]
-    return x if list(x.shape) == wanted else paddle.reshape(x, wanted)
+    return Value(x).view(*shape).variable
 
 
 def total(terms: Sequence[Variable]) -> Variable:
@@ -72,26 +83,22 @@ class Tape:
 
     def gradients(self, output: Value, seed: Variable) -> dict[Value, Variable]:
         """Add the backward pass to the program, and return the gradients of the leaves."""
-        found = {output: seed}
+        found = {output.source: seed}
         for outputs, inputs, adjoint in reversed(self._steps):
             if outputs[0] not in found:
                 continue
             arriving = [reshaped(found.pop(y), *y.shape) for y in outputs]
             for x, gradient in zip(inputs, adjoint(arriving), strict=True):
-                if x.tracked and gradient is not None:
-                    if x in found:
-                        gradient = reshaped(found[x], *x.shape) + reshaped(gradient, *x.shape)
-                    found[x] = gradient
+                if x.tracked and x.source in found:
+                    found[x.source] = found[x.source] + reshaped(gradient, *found[x.source].shape)
+                elif x.tracked:
+                    found[x.source] = gradient
         return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
-
-    def view(self, x: Value, *shape: int) -> Value:
-        result = reshaped(x.variable, *shape)
-        return x if result is x.variable else self.record(result, (x, lambda g: g))
 
     def transpose(self, x: Value, *axes: int) -> Value:
         moved = [axis for axis in axes if x.shape[axis] > 1]
         if moved == sorted(moved):
-            return self.view(x, *(x.shape[axis] for axis in axes))
+            return x.view(*(x.shape[axis] for axis in axes))
         back = np.argsort(axes).tolist()
         result = paddle.transpose(x.variable, list(axes))
         return self.record(result, (x, lambda g: paddle.transpose(g, back)))
@@ -111,13 +118,13 @@ class Tape:
 
     def mix(self, matrix: NDArray[Any], x: Value) -> Value:
         """A constant matrix times x, viewed with as many rows as the matrix has columns."""
-        rows = self.view(x, matrix.shape[1], -1)
+        rows = x.view(matrix.shape[1], -1)
         result = paddle.matmul(self.constant(matrix), rows.variable)
         return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
 
     def select(self, x: Value, count: int, rows: NDArray[Any]) -> Value:
         """The given rows of x, viewed as `count` rows. A row may repeat, or be PADDING."""
-        x = self.view(x, count, -1)
+        x = x.view(count, -1)
         rows = rows.ravel()
         if np.array_equal(rows, np.arange(count)):
             return x
@@ -151,14 +158,10 @@ class Tape:
         result = paddle.concat([part.variable for part in parts], axis)
         return self.record(result, *((part, cut(index)) for index, part in enumerate(parts)))
 
-    def channel_sums(self, x: Variable) -> Variable:
-        """The sum over every axis but the last, an axis at a time to keep the rounding small."""
-        *leading, channels = x.shape
-        for side in leading:
-            if side > 1:
-                x = paddle.matmul(self.constant(np.ones((1, side))), reshaped(x, side, -1))
-        return reshaped(x, channels)
+    def column_sums(self, x: Variable, factor: float = 1) -> Variable:
+        return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)
 
     def add_bias(self, x: Value, bias: Value) -> Value:
-        result = scale_channels(x.variable, self.constant(np.ones(bias.size)), bias.variable)
-        return self.record(result, (x, lambda g: g), (bias, self.channel_sums))
+        ones, rows = self.constant(np.ones(bias.size)), x.view(-1, bias.size)
+        result = scale_channels(rows.variable, ones, bias.variable)
+        return self.record(result, (x, lambda g: g), (bias, self.column_sums))

@@ -4,10 +4,13 @@ For a tile d and a filter g, the correlation is `outputs @ ((filters @ g) * (inp
 """
 
 from functools import cache
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from paddlecnn.graph.ops import Shape
 
 # Reciprocal pairs keep the matrices well conditioned; past these, float32 would lose too much.
 POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
@@ -33,7 +36,26 @@ def _along_one_axis(tile: int, kernel: int) -> Transforms:
     return Transforms(inputs, _vandermonde(points, kernel), _vandermonde(points, tile).T)
 
 
+def _along_short_axis(tile: int, kernel: int, side: int, padding: int) -> Transforms:
+    """A map narrower than the kernel takes fewer points if the two exchange their roles."""
+    swapped = _along_one_axis(tile, side)
+    inside = np.eye(side, tile + kernel - 1, padding)
+    taps = np.eye(tile + side - 1, kernel, padding - tile + 1)
+    return Transforms(swapped.filters @ inside, swapped.inputs @ taps, swapped.outputs[::-1])
+
+
 @cache
-def transforms(tile: tuple[int, int], kernel: tuple[int, int]) -> Transforms:
+def _along_axis(tile: int, kernel: int, side: int, padding: int) -> Transforms:
+    if side < kernel and tile == side + 2 * padding - kernel + 1:
+        return _along_short_axis(tile, kernel, side, padding)
+    return _along_one_axis(tile, kernel)
+
+
+def points(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> int:
+    """How many products a tile takes, for each pair of channels."""
+    return prod(len(axis.inputs) for axis in map(_along_axis, tile, kernel, sides, padding))
+
+
+def transforms(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> Transforms:
     """Both axes at once, for a tile flattened row by row."""
-    return Transforms(*map(np.kron, *map(_along_one_axis, tile, kernel)))
+    return Transforms(*map(np.kron, *map(_along_axis, tile, kernel, sides, padding)))

@@ -1,0 +1,194 @@
+"""The tuned lowering computes what the plain one does: outputs, gradients and statistics."""
+
+import os
+
+import numpy as np
+import pytest
+
+from paddlecnn.backend import settings
+from paddlecnn.backend.agreement import disagreement, one_step, relative_errors
+from paddlecnn.backend.forward import Forward
+from paddlecnn.backend.tuned import convolution, lowering, towers
+from paddlecnn.graph.builder import build_graph
+from paddlecnn.graph.weights import initial_weights
+from paddlecnn.plugin import Normal
+
+TOLERANCE = 1e-4
+ROUNDS = int(os.environ.get("PADDLECNN_FUZZ", 24))
+ACTIVATIONS = ["relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hard_swish", "hard_sigmoid"]
+
+
+@pytest.fixture(autouse=True)
+def towers_for_tiny_batches(monkeypatch):
+    monkeypatch.setattr(towers, "LEAST_WORK", 1)
+    monkeypatch.setattr(towers, "LEAST_PICTURES", 1)
+    monkeypatch.setattr(towers, "CACHED_VALUES", 3000)
+    monkeypatch.setattr(settings.current, "threads", 2)
+
+
+def graph_of(body, input=(3, 9, 11)):
+    def describe(net, images, classes):
+        return net.linear(net.flatten(body(net, images)), classes)
+
+    return build_graph(describe, input, 4)
+
+
+def assert_agrees(graph, seed=0, batch=5):
+    errors = disagreement(graph, seed, batch)
+    assert {name for name, p in graph.parameters.items() if p.trainable} < errors.keys()
+    assert {name: error for name, error in errors.items() if not error < TOLERANCE} == {}
+
+
+def residual(net, x, random):
+    y = net.gelu(net.batch_norm(net.conv(x, x.channels, 3, padding=1, bias=False)))
+    return x + net.batch_norm(net.conv(y, x.channels, 3, padding=1))
+
+
+def depthwise(net, x, random):
+    kernel, stride, times = random.choice([3, 5]), random.integers(1, 3), random.integers(1, 3)
+    filters = int(x.channels * times)
+    return net.conv(x, filters, int(kernel), stride=int(stride), padding="same", groups=x.channels)
+
+
+def squeeze_excite(net, x, random):
+    squeezed = net.silu(net.conv(net.global_avg_pool(x, keep_map=True), 3, 1))
+    return x * net.sigmoid(net.conv(squeezed, x.channels, 1))
+
+
+def concat(net, x, random):
+    return net.concat([x, net.conv(net.tanh(x), 5, 3, padding=1), net.conv(x, 2, 1)])
+
+
+def shuffle(net, x, random):
+    left, right = net.split(net.conv(x, 12, 1), [4, 8])
+    return net.channel_shuffle(net.concat([net.conv(right, 4, 3, padding=1, groups=2), left]), 2)
+
+
+def odd_conv(net, x, random):
+    kernel = tuple(random.integers(1, 6, 2).tolist())
+    padding = tuple(int(random.integers(k // 2, k + 1)) for k in kernel)
+    stride = tuple(random.choice([1, 1, 2, 3], 2).tolist())
+    y = net.conv(x, int(random.integers(3, 40)), kernel, stride=stride, padding=padding)
+    return getattr(net, random.choice(ACTIVATIONS))(y * 2)
+
+
+def pool(net, x, random):
+    kernel, stride = random.integers(2, 4, 2).tolist()
+    function = net.max_pool if random.random() < 0.6 else net.avg_pool
+    return function(net.relu(net.conv(x, 8, 3, padding=1)), kernel, stride=stride, padding=1)
+
+
+def arithmetic(net, x, random):
+    _, height, width = x.shape
+    gain = net.parameter((x.channels, 1, 1), init=Normal(1.0))
+    rows = net.parameter((1, height, 1), init=Normal(1.0))
+    gate = net.sigmoid(net.conv(x, 1, 1)) + 0.5
+    return net.dropout((x * gain - rows) / gate + x * x * 0.1, 0.25)
+
+
+BLOCKS = [residual, depthwise, squeeze_excite, concat, shuffle, odd_conv, pool, arithmetic]
+
+
+def random_graph(seed):
+    def body(net, x):
+        random = np.random.default_rng(seed)
+        x = net.conv(x, int(random.choice([4, 7, 24])), 3, padding=1)
+        for block in [BLOCKS[seed % len(BLOCKS)], *random.choice(BLOCKS, 2)]:
+            x = block(net, x, random)
+        return x
+
+    sides = np.random.default_rng([seed, 1]).integers(3, 16, 2).tolist()
+    return graph_of(body, (seed % 2 * 2 + 1, *sides))
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_random_networks(seed, monkeypatch):
+    monkeypatch.setattr(settings.current, "threads", seed % 3 + 1)
+    assert_agrees(random_graph(seed), seed, batch=[7, 4, 13, 5, 8][seed % 5])
+
+
+@pytest.mark.parametrize("seed", range(len(BLOCKS)))
+def test_random_networks_outside_training(seed):
+    graph, random = random_graph(seed), np.random.default_rng(seed)
+    weights = initial_weights(graph, seed)
+    for name, value in weights.items():
+        if value.ndim == 1:
+            weights[name] = value + random.uniform(0, 0.5, value.shape).astype(np.float32)
+    images = random.integers(0, 256, (7, *graph.input), np.uint8)
+    tuned, plain = (Forward(graph, weights, lowering=name)(images) for name in ("tuned", "plain"))
+    assert np.linalg.norm(tuned - plain) < TOLERANCE * np.linalg.norm(plain)
+
+
+@pytest.mark.parametrize(
+    ("sides", "kernel", "padding", "tile"),
+    [
+        ((8, 8), 3, 1, (4, 4)),
+        ((13, 7), 3, 0, (6, 5)),
+        ((11, 10), 5, 2, (4, 4)),
+        ((5, 4), 3, 1, (2, 4)),
+        ((6, 9), (4, 1), 0, (3, 2)),
+        ((2, 2), 3, 1, (2, 2)),
+        ((1, 3), 5, 2, (1, 3)),
+        ((2, 6), 3, 2, (4, 3)),
+    ],
+)
+def test_every_size_of_winograd_tile(sides, kernel, padding, tile, monkeypatch):
+    def choose(op, input, output, pictures):
+        if op.kernel == (1, 1):
+            return convolution.Patches(op, input, output)
+        return convolution.Winograd(op, input, output, tile)
+
+    monkeypatch.setattr(lowering, "choose_method", choose)
+    graph = graph_of(lambda n, x: n.conv(n.conv(x, 6, 1), 5, kernel, padding=padding), (3, *sides))
+    assert_agrees(graph)
+
+
+@pytest.mark.parametrize("name", ACTIVATIONS)
+def test_activations_on_both_sides_of_their_bends(name):
+    assert_agrees(
+        graph_of(lambda net, x: getattr(net, name)(net.batch_norm(net.conv(x, 4, 1)) * 4))
+    )
+
+
+def test_dense_layers_with_batch_norm_and_dropout():
+    def body(net, x):
+        x = net.batch_norm(net.linear(net.flatten(x), 9), trainable="bias")
+        return net.dropout(net.tanh(x), 0.5) * net.parameter((9,), init=Normal(1.0))
+
+    assert_agrees(graph_of(body))
+
+
+def test_a_pool_over_the_whole_map_after_an_average_pool():
+    assert_agrees(graph_of(lambda n, x: n.max_pool(n.avg_pool(n.conv(x, 4, 2), 2), (4, 5))))
+
+
+def test_a_tie_in_a_pool_sends_its_gradient_once():
+    graph = graph_of(lambda net, x: net.max_pool(net.conv(x, 4, 3), 3, stride=2))
+    flat = np.full((4, *graph.input), 200, np.uint8)
+    weights, labels = initial_weights(graph, 0), np.arange(4) % 3
+    tuned, plain = (one_step(graph, weights, flat, labels, name) for name in ("tuned", "plain"))
+    assert max(relative_errors(graph, tuned, plain).values()) < TOLERANCE
+
+
+def test_the_comparison_notices_a_wrong_gradient(monkeypatch):
+    from paddlecnn.backend.tuned.activations import SLOPES
+
+    monkeypatch.setitem(SLOPES, "silu", SLOPES["gelu"])
+    errors = disagreement(graph_of(lambda net, x: net.silu(net.conv(x, 4, 3))))
+    assert errors["conv1.weight"] > 100 * TOLERANCE
+
+
+def test_methods_follow_a_layers_shape():
+    def method(channels, side, kernel, **options):
+        graph = graph_of(
+            lambda n, x: n.conv(n.conv(x, channels, 1), 64, kernel, **options), (3, side, side)
+        )
+        node = graph.nodes[1]
+        shapes = *graph.input_shapes(node), graph.shapes[node.name]
+        return convolution.choose_method(node.op, *shapes, pictures=128)
+
+    assert isinstance(method(64, 32, 3, padding=1), convolution.Winograd)
+    assert isinstance(method(3, 32, 3, padding=1), convolution.Patches)
+    assert isinstance(method(64, 32, 3, stride=2), convolution.Patches)
+    assert isinstance(method(64, 32, 3, groups=64), convolution.Grouped)
+    assert method(512, 2, 3, padding=1).points == 9

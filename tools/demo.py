@@ -1,0 +1,34 @@
+"""Install paddlecnn, train a small network on synthetic glyphs, and classify a picture."""
+
+import time
+
+from environment import ROOT, install, run
+
+DRAW = """
+import sys
+from PIL import Image, ImageDraw
+picture = Image.new("L", (64, 64))
+ImageDraw.Draw(picture).text((32, 32), "R", fill="white", anchor="mm", font_size=56)
+picture.save(sys.argv[1])
+"""
+
+programs = install(".venv", "--editable", ".[cpu]")
+tool = (programs / "paddlecnn").relative_to(ROOT)
+model = f"runs/demo-{time.strftime('%Y%m%d-%H%M%S')}"
+picture = f"{model}-R.png"
+
+
+def paddlecnn(arguments: str) -> None:
+    print(f"\n$ {tool} {arguments}", flush=True)
+    run(ROOT / tool, *arguments.split())
+
+
+paddlecnn(f"train --model convnet --data glyphs --epochs 4 --out {model}")
+run(programs / "python", "-c", DRAW, picture)
+paddlecnn(f"infer {model} {picture} --top 3")
+print(f"""
+Next, from {ROOT}, open {model}/report.html and try:
+  {tool} eval {model}
+  {tool} explain {model} {picture} --out runs/heat.png
+  {tool} train --model speednet -M size=tiny --data cifar10 --epochs 1
+  {tool} train --model mobilenetv3-small --pretrained --data YOUR_PHOTOS""")
