@@ -51,6 +51,6 @@ def _dress(axes: Axes, title: str, unit: str) -> None:
     axes.set_title(title, loc="left", fontweight="bold", fontsize=11, y=1)
     axes.set_xlabel(unit)
     axes.xaxis.set_major_locator(MaxNLocator(6, steps=_ROUND, integer=True, min_n_ticks=1))
-    axes.yaxis.set_major_locator(MaxNLocator(5, steps=_ROUND))
+    axes.yaxis.set_major_locator(MaxNLocator(8, steps=_ROUND))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
