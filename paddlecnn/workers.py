@@ -15,9 +15,11 @@ import traceback
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import IO, Any
+from typing import IO, Any, TypeVar, cast
 
 from paddlecnn.errors import PaddleCNNError
+
+Result = TypeVar("Result")
 
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[1:]; import paddlecnn.workers as w; w._serve()"
 
@@ -122,6 +124,16 @@ class Worker(Channel):
             output = "".join(f"\n  {line}" for line in last)
             message = f"The worker process {how}." + (output and f" Its last output:{output}")
             self._inbox.put(_End(Crash(message)))
+
+
+def call(function: Callable[..., Result], *arguments: object) -> Result:
+    """What `function(*arguments)` returns, in a process of its own."""
+    with Worker(_reply, function, arguments) as worker:
+        return cast(Result, worker.receive())
+
+
+def _reply(channel: Channel, function: Callable[..., object], arguments: tuple[object]) -> None:
+    channel.send(function(*arguments))
 
 
 def _serve() -> None:

@@ -3,13 +3,21 @@
 from typing import Literal
 
 from paddlecnn.backend.lowering import Factory, Lowering
+from paddlecnn.backend.mixed import MixedLowering
 from paddlecnn.backend.plain import PlainLowering
 from paddlecnn.backend.session import Session
+from paddlecnn.backend.startup import paddle
 from paddlecnn.backend.tuned.lowering import TunedLowering
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph
 
-LoweringName = Literal["tuned", "plain"]
+LoweringName = Literal["tuned", "plain", "mixed"]
+"""`mixed` is for a GPU's tensor cores. On a GPU, `tuned` is `plain` with cuDNN's autotuning."""
+
+
+def without_half(name: LoweringName) -> LoweringName:
+    """Evaluation is always in float32, so that a run reports the accuracy that `infer` has."""
+    return "tuned" if name == "mixed" else name
 
 
 def make_lowering(
@@ -24,6 +32,10 @@ def make_lowering(
     """A lowering in a session of its own. An `nn.Layer` is opaque, so it always runs plain."""
     session = Session(place)
     opaque = any(isinstance(node.op, ops.Layer) for node in graph.nodes)
+    if session.on_gpu and training:  # cuDNN times its algorithms on each shape that it meets.
+        paddle.set_flags({"FLAGS_cudnn_exhaustive_search": name != "plain"})
+    if name == "mixed" and not opaque:
+        return MixedLowering(graph, session, training)
     if name == "tuned" and place == "cpu" and not opaque:
         return TunedLowering(graph, session, training, batch_size)
     return PlainLowering(graph, session, training, factory)

@@ -33,6 +33,8 @@ def to_unit_range(images: Variable) -> Variable:
 
 
 class PlainLowering(Lowering):
+    data_format = "NCHW"
+
     def __init__(
         self, graph: Graph, session: Session, training: bool = False, factory: Factory | None = None
     ) -> None:
@@ -72,9 +74,11 @@ class PlainLowering(Lowering):
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
         x = inputs[0]
         shape = self.graph.shapes[node.name]
+        order = {"data_format": self.data_format} if len(shape) == 3 else {}
         match node.op:
             case ops.Conv(stride=stride, padding=padding, groups=groups):
-                return F.conv2d(x, own["weight"], own.get("bias"), stride, padding, groups=groups)
+                weight, bias = own["weight"], own.get("bias")
+                return F.conv2d(x, weight, bias, stride, padding, groups=groups, **order)
             case ops.Linear():
                 product = paddle.matmul(x, own["weight"], transpose_y=True)
                 return product + own["bias"] if "bias" in own else product
@@ -83,14 +87,16 @@ class PlainLowering(Lowering):
                 own["weight"].stop_gradient = own["bias"].stop_gradient = not self.training
                 return F.batch_norm(
                     x, own["running_mean"], own["running_var"], own["weight"], own["bias"],
-                    self.training, momentum, epsilon,
+                    self.training, momentum, epsilon, **order,
                 )  # fmt: skip
             case ops.Pool(reduce="max") as pool:
-                return F.max_pool2d(x, pool.kernel, pool.stride, pool.padding)
+                return F.max_pool2d(x, pool.kernel, pool.stride, pool.padding, **order)
             case ops.Pool() as pool:
-                return F.avg_pool2d(x, pool.kernel, pool.stride, pool.padding, exclusive=False)
+                return F.avg_pool2d(
+                    x, pool.kernel, pool.stride, pool.padding, exclusive=False, **order
+                )
             case ops.GlobalAvgPool():
-                return F.adaptive_avg_pool2d(x, 1)
+                return F.adaptive_avg_pool2d(x, 1, **order)
             case ops.Activation(function=function):
                 return ACTIVATIONS[function](x)
             case ops.Affine(scale=(scale,), shift=(shift,)):
@@ -115,8 +121,7 @@ class PlainLowering(Lowering):
 
         return lower_layer(node, x, own, self.training, self.factory, self.graph.input)
 
-    @staticmethod
-    def _for_each_picture(weight: Variable, images: Variable) -> Variable:
+    def _for_each_picture(self, weight: Variable, images: Variable) -> Variable:
         """A parameter with the batch's own length, which is known only when the program runs."""
         corners = paddle.slice(images, [1, 2, 3], [0, 0, 0], [1, 1, 1])
         zeros = paddle.scale(paddle.reshape(corners, [-1] + [1] * len(weight.shape)), 0.0)

@@ -8,7 +8,7 @@ import warnings
 import zlib  # noqa: F401  # Paddle 2.6 carries a zlib of its own, which crashes if it loads first.
 from typing import Any
 
-from paddlecnn.backend import settings
+from paddlecnn.backend import cuda_libraries, settings
 from paddlecnn.errors import PaddleCNNError
 
 __all__ = ["Variable", "paddle"]
@@ -20,6 +20,7 @@ Variable = Any
 def _start() -> Any:
     settings.require_paddle()
     settings.apply()
+    cuda_libraries.prepare()
     first = "paddle" not in sys.modules
     on_terminate = signal.getsignal(signal.SIGTERM)
     if not settings.current.verbose:

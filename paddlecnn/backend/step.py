@@ -28,9 +28,11 @@ class Feeds:
             for name in _dropout_rates(graph)
         }
 
-    def loss_gradient(self, logits: Variable, smoothing: float = 0.0) -> Variable:
-        """The gradient of the mean cross-entropy with respect to the logits."""
-        pictures, classes = self.targets.shape
+    def loss_gradient(
+        self, logits: Variable, smoothing: float = 0.0, pictures: int | None = None
+    ) -> Variable:
+        """The gradient of the mean cross-entropy. `pictures` counts the other ranks' too."""
+        pictures, classes = pictures or self.targets.shape[0], self.targets.shape[1]
         smoothed = paddle.scale(self.targets, 1 - smoothing, smoothing / classes)
         gradient = paddle.scale(paddle.nn.functional.softmax(logits) - smoothed, 1 / pictures)
         gradient.stop_gradient = True

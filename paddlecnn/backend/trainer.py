@@ -1,5 +1,8 @@
 """The training program: forward pass, backward pass and optimiser, run a batch at a time."""
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +15,17 @@ from paddlecnn.backend.optimizers import Optimizer
 from paddlecnn.backend.session import Program
 from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.backend.step import Feeds, feed_for
-from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.backend.team import Team
+from paddlecnn.graph.graph import IMAGES, STATISTICS, Graph, Weights
 
 TOTALS = "(totals)"
 DROPOUT_STREAM = 1
+LAYER_STATISTICS = ("._mean", "._variance")
+"""What an nn.Layer's batch norm calls them."""
+LOSS_SCALE = "(loss scale)"
+FIRST_LOSS_SCALE = 2.0**10
+LOSS_SCALES = 2.0**-4, 2.0**24
+STEPS_TO_DOUBLE = 500
 
 
 class Totals(NamedTuple):
@@ -37,13 +47,18 @@ class Trainer:
         place: str = "cpu",
         lowering: LoweringName = "tuned",
         factory: Factory | None = None,
+        team: Team | None = None,
+        loss_scale: float | None = None,
     ) -> None:
         """`weights` may hold the optimiser's state too, as `state` returns it."""
         self.graph = graph
         self.objective = objective
         self._opaque = factory is not None
+        self._half = lowering == "mixed"
+        self._team = team or Team()
+        own_size = -(-batch_size // self._team.size)
         self._lowering = make_lowering(
-            graph, place, lowering, training=True, batch_size=batch_size, factory=factory
+            graph, place, lowering, training=True, batch_size=own_size, factory=factory
         )
         self._session = self._lowering.session
         self._programs: dict[int, Program] = {}
@@ -56,21 +71,34 @@ class Trainer:
         self._state_names = [*graph.parameters, *at_rest]
         self._lowering.write(at_rest | weights)
         self._session.write({TOTALS: np.zeros(2, np.float32)})
+        self._session.write({LOSS_SCALE: np.array([loss_scale or FIRST_LOSS_SCALE], np.float32)})
         self._pictures = 0
 
     def step(
         self, images: NDArray[Any], labels: NDArray[Any], step: int, lr_scale: float = 1.0
     ) -> None:
-        """Train on one batch; `step` counts from 0. Nothing is fetched, so a GPU need not wait."""
-        if len(images) not in self._programs:
-            self._programs[len(images)] = self._build(len(images), str(images.dtype))
+        """Train on one batch; `step` counts from 0. Nothing is fetched, so a GPU need not wait.
+
+        Every rank is given the whole batch, and computes its own part.
+        """
+        team, count = self._team, len(images)
+        # Batch norm needs two pictures, so every rank repeats a batch too small to divide.
+        divided = count >= 2 * team.size
+        rows, pictures = (team.part(count), count) if divided else (slice(None), count * team.size)
         random = np.random.default_rng([self.objective.seed, DROPOUT_STREAM, step])
         if self._opaque:  # An nn.Layer draws its own dropout masks.
-            paddle.seed(int(random.integers(2**31)))
-        feed = feed_for(self.graph, images, labels, random)
-        feed |= {"schedule": np.float32([lr_scale]), "count": np.float32([step + 1])}  # type: ignore[arg-type]
-        self._session.run(self._programs[len(images)], feed, [])
-        self._pictures += len(images)
+            paddle.seed(int(random.integers(2**31)) + team.rank)
+        feed = {name: a[rows] for name, a in feed_for(self.graph, images, labels, random).items()}
+        if count not in self._programs:
+            self._programs[count] = self._build(len(feed[IMAGES]), pictures, str(images.dtype))
+        feed["schedule"], feed["count"] = np.array([[lr_scale], [step + 1]], np.float32)
+        with team.in_contact(), _in_order() if self._opaque else nullcontext():
+            self._session.run(self._programs[count], feed, [])
+        self._pictures += pictures
+
+    @property
+    def loss_scale(self) -> float:
+        return float(self._session.read([LOSS_SCALE])[LOSS_SCALE][0])
 
     def take_totals(self) -> Totals:
         """The sums since the last call."""
@@ -86,24 +114,80 @@ class Trainer:
         """The weights and the optimiser's tensors, in a layout that any place can take up."""
         return self._lowering.read(self._state_names)
 
-    def _build(self, pictures: int, dtype: str) -> Program:
+    def _build(self, own_pictures: int, pictures: int, dtype: str) -> Program:
         with self._session.building() as program:
-            feeds = Feeds(self.graph, pictures, dtype)
+            feeds = Feeds(self.graph, own_pictures, dtype)
             lowered = self._lowering.lower(feeds.images, feeds.masks)
-            seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing)
+            seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing, pictures)
+            if self._half:  # Small gradients would vanish in float16.
+                seed = seed * self._session.variable(LOSS_SCALE, [1])
             gradients = lowered.gradients(seed)
-            self._add_to_totals(lowered.output, feeds.targets)
+            totals = _totals(lowered.output, feeds.targets)
             optimizer = Optimizer(self._lowering)
+            if self._team.size > 1 or self._half:
+                flat = _joined(gradients.values())
+                if self._team.size > 1:
+                    flat, totals = self._exchange(flat, totals)
+                if self._half:
+                    flat, finite = self._unscale(flat)
+                    optimizer.schedule = optimizer.schedule * finite
+                gradients = dict(zip(gradients, _parted(flat, gradients.values()), strict=True))
+            running = self._session.variable(TOTALS, [2])
+            paddle.assign(running + totals, running)
             for name, gradient in reversed(gradients.items()):
                 optimizer.update(
                     self.graph.parameters[name], gradient, self.objective.rule_for(name)
                 )
         return program
 
-    def _add_to_totals(self, logits: Variable, targets: Variable) -> None:
-        loss = paddle.scale(paddle.sum(paddle.nn.functional.log_softmax(logits) * targets), -1)
-        hits = paddle.equal(paddle.argmax(logits, 1), paddle.argmax(targets, 1))
-        totals = self._session.variable(TOTALS, [2])
-        paddle.assign(
-            totals + paddle.stack([loss, paddle.sum(paddle.cast(hits, "float32"))]), totals
-        )
+    def _exchange(self, gradient: Variable, totals: Variable) -> list[Variable]:
+        """Sum these over the ranks, and average batch norm's statistics, all in one message."""
+        statistics = [
+            self._session.variable(name, self._lowering.layout(parameter).shape)
+            for name, parameter in self.graph.parameters.items()
+            if not parameter.trainable and name.endswith((*STATISTICS, *LAYER_STATISTICS))
+        ]
+        parts = [gradient, totals, *statistics]
+        sums = _parted(self._team.add_up(_joined(parts)), parts)
+        for statistic, total in zip(statistics, sums[2:], strict=True):
+            paddle.assign(paddle.scale(total, 1 / self._team.size), statistic)
+        return sums[:2]
+
+    def _unscale(self, gradient: Variable) -> tuple[Variable, Variable]:
+        """The true gradient and 1; or zeros and 0 after an overflow, which halves the scale.
+
+        Paddle's own way to skip a step reads a flag on the host, and so waits for the GPU.
+        """
+        scale, good = self._session.variable(LOSS_SCALE, [1]), paddle.isfinite(gradient)
+        finite = paddle.reshape(paddle.cast(paddle.all(good), "float32"), [1])
+        true = paddle.where(good, gradient, paddle.zeros_like(gradient)) * (finite / scale)
+        growth = paddle.scale(finite, 2 ** (1 / STEPS_TO_DOUBLE) - 0.5, 0.5)
+        paddle.assign(paddle.clip(scale * growth, *LOSS_SCALES), scale)
+        return true, finite
+
+
+@contextmanager
+def _in_order() -> Iterator[None]:
+    """Dropouts on parallel branches would draw from Paddle's one generator in any order."""
+    flag = "FLAGS_new_executor_sequential_run"
+    before = paddle.get_flags(flag)
+    paddle.set_flags({flag: True})
+    try:
+        yield
+    finally:
+        paddle.set_flags(before)
+
+
+def _totals(logits: Variable, targets: Variable) -> Variable:
+    loss = paddle.scale(paddle.sum(paddle.nn.functional.log_softmax(logits) * targets), -1)
+    hits = paddle.equal(paddle.argmax(logits, 1), paddle.argmax(targets, 1))
+    return paddle.stack([loss, paddle.sum(paddle.cast(hits, "float32"))])
+
+
+def _joined(tensors: Iterable[Variable]) -> Variable:
+    return paddle.concat([paddle.reshape(tensor, [-1]) for tensor in tensors])
+
+
+def _parted(flat: Variable, like: Iterable[Variable]) -> list[Variable]:
+    shapes = [list(tensor.shape) for tensor in like]
+    return list(map(paddle.reshape, paddle.split(flat, list(map(prod, shapes))), shapes))

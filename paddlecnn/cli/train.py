@@ -53,27 +53,33 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @option("--fine-tune", type=_one_of("auto", "head", "all"),
         help="Which of those weights train.  [default: the head, then all if it scores poorly]")
 @options.place
+@option("--precision", type=_one_of("auto", "float32", "float16"),
+        help="Of a GPU's training steps.  [default: float16 on a card with tensor cores]")
+@option("--processes", type=int, metavar="N", help="Divide each batch among N GPUs, or CPU processes.")
 @options.threads
 @option("--lowering", type=_one_of("tuned", "plain"), help="plain uses Paddle's stock layers.")
 @options.as_json
 @options.verbose
 @click.pass_context
-def command(context: click.Context, as_json: bool, **values: Any) -> None:
+def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
     # fmt: on
     """Train a model, and write a model directory.
 
     The run first prints what it chose; each choice has an option here.
     """
+    from paddlecnn.backend.rendezvous import launched
     from paddlecnn.cli.progress import progress_display
     from paddlecnn.training.run import train
 
-    given = {
+    given: dict[str, Any] = {
         name: True if (name, value) == ("pretrained", "") else value
         for name, value in values.items()
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
     with progress_display() as listener:
         result = train(listener=listener, **given)
+    if (seat := launched()) and seat.rank:
+        return
     test, mirrored = result.evaluation, result.mirror_views
     if as_json:
         say_json(

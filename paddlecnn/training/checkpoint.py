@@ -1,9 +1,12 @@
 """A run's checkpoint: one safetensors file, with all but the tensors as JSON in its metadata."""
 
+import json
+import zlib
 from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
+import numpy as np
 
 from paddlecnn.data.decode import Preprocessing
 from paddlecnn.data.record import DataRecord
@@ -12,7 +15,7 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.results import History
 from paddlecnn.store.files import describe_tensors, read_metadata, read_tensors, write_tensors
 from paddlecnn.store.limits import check_graph
-from paddlecnn.training.options import TrainOptions
+from paddlecnn.training.options import Positive, TrainOptions
 from paddlecnn.training.plan import Plan
 
 FORMAT_VERSION = 1
@@ -34,6 +37,8 @@ class Position(msgspec.Struct, kw_only=True):
     """This epoch's summed loss, right answers and pictures so far."""
     best_score: float | None = None
     best_epoch: int = 0
+    loss_scale: Positive | None = None
+    """Where mixed precision has found it."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,9 +51,23 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     position: Position
 
 
+def encode(checkpoint: Checkpoint) -> str:
+    return json.dumps(msgspec.to_builtins(checkpoint))  # Unlike msgspec, it can spell any path.
+
+
+def decode(text: str | bytes) -> Checkpoint:
+    return msgspec.convert(json.loads(text), Checkpoint)
+
+
 def write_checkpoint(out: Path, checkpoint: Checkpoint, tensors: Weights) -> None:
-    run = msgspec.json.encode(checkpoint).decode()
-    write_tensors(out / FILE, tensors, {"format_version": str(FORMAT_VERSION), "run": run})
+    run = encode(checkpoint)
+    metadata = {"format_version": str(FORMAT_VERSION), "run": run, "crc32": _crc(run, tensors)}
+    try:
+        write_tensors(out / FILE, tensors, metadata)
+    except OSError as error:
+        raise PaddleCNNError(
+            f"Cannot write the checkpoint in {out}: {error.strerror}. Make room on that disk."
+        ) from None
 
 
 def read_checkpoint(out: Path) -> Checkpoint:
@@ -61,7 +80,7 @@ def read_checkpoint(out: Path) -> Checkpoint:
                 f"it has format version {version}, and this paddlecnn reads up to "
                 f"{FORMAT_VERSION}; upgrade paddlecnn"
             )
-        checkpoint = msgspec.json.decode(metadata["run"], type=Checkpoint)
+        checkpoint = decode(metadata["run"])
         check_graph(checkpoint.graph)
         if describe_tensors(path) != _expected_tensors(checkpoint):
             raise PaddleCNNError("its tensors are not those of its network")
@@ -71,7 +90,17 @@ def read_checkpoint(out: Path) -> Checkpoint:
 
 
 def read_state(out: Path) -> Weights:
-    return read_tensors(out / FILE)[0]
+    tensors, metadata = read_tensors(path := out / FILE)
+    if _crc(metadata["run"], tensors) != metadata.get("crc32"):
+        raise PaddleCNNError(f"The checkpoint {path} is damaged: its checksum is wrong.")
+    return tensors
+
+
+def _crc(run: str, tensors: Weights) -> str:
+    crc = zlib.crc32(run.encode())
+    for name in sorted(tensors):
+        crc = zlib.crc32(np.ascontiguousarray(tensors[name]).data, crc)
+    return f"{crc:08x}"
 
 
 def _expected_tensors(checkpoint: Checkpoint) -> dict[str, tuple[str, tuple[int, ...]]]:

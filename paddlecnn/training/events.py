@@ -1,21 +1,31 @@
-"""What a run tells its listener, besides notes as plain strings."""
+"""What a run tells its listener, besides notes as plain strings, and how it may end early."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from paddlecnn.errors import PaddleCNNError
 from paddlecnn.results import EpochMetrics
+
+
+class Stopped(PaddleCNNError):
+    """Ctrl-C or SIGTERM ended the run."""
+
+
+class Diverged(PaddleCNNError):
+    """The loss or a weight is no longer a number."""
 
 
 @dataclass(frozen=True)
 class Progress:
     done: float
     """The share of the run, from 0 to 1."""
-    epoch: int
-    loss: float
-    accuracy: float
     speed: float
     """Pictures a second."""
     seconds_left: float
+    epoch: int = 0
+    """0 while frozen layers compute their features, when there is no loss or accuracy yet."""
+    loss: float = 0.0
+    accuracy: float = 0.0
 
 
 Event = str | Progress | EpochMetrics
@@ -24,10 +34,9 @@ Listener = Callable[[Event], None]
 
 def in_words(event: Event) -> str:
     if isinstance(event, Progress):
-        return (
-            f"epoch {event.epoch}  loss {event.loss:.3f}  accuracy {event.accuracy:.1%}  "
-            f"{event.speed:,.0f} images/s  {duration(event.seconds_left)} left"
-        )
+        stage = f"epoch {event.epoch}  loss {event.loss:.3f}  accuracy {event.accuracy:.1%}"
+        pace = f"{event.speed:,.0f} images/s  {duration(event.seconds_left)} left"
+        return f"{stage if event.epoch else 'features'}  {pace}"
     if isinstance(event, EpochMetrics):
         scores = {
             "train": event.train_accuracy,

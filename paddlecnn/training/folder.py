@@ -1,4 +1,4 @@
-"""The folder that a run writes: claimed by one run at a time, and never one that holds other work."""
+"""The folder that a run writes: one run's at a time, and never one that holds other work."""
 
 import itertools
 import shutil
@@ -10,7 +10,7 @@ from pathlib import Path
 import filelock
 
 from paddlecnn.errors import PaddleCNNError
-from paddlecnn.store.model_dir import RECORD
+from paddlecnn.store.model_dir import PARAMETERS, PROGRAMS, RECORD
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint
 
@@ -20,10 +20,12 @@ _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 def new_folder(model: str) -> Path:
     """A folder under runs/ that no other run has."""
     name = "".join(c if c.isalnum() else "-" for c in Path(model).name)
+    with _writing_to(Path("runs")):
+        Path("runs").mkdir(exist_ok=True)
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-        with suppress(FileExistsError):
-            (folder := Path("runs", stem + suffix)).mkdir(parents=True)
+        with _writing_to(Path("runs")), suppress(FileExistsError):
+            (folder := Path("runs", stem + suffix)).mkdir()
             break
     return folder
 
@@ -38,20 +40,16 @@ def claimed(out: Path, resume: bool, ours: bool = False) -> Iterator[None]:
     _check(out, resume)
     ours = ours or not out.exists()
     working = out / checkpoint.FOLDER
-    try:
+    with _writing_to(out):
         working.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(working / "lock", timeout=0)
         lock.acquire()
-    except filelock.Timeout:
-        raise PaddleCNNError(f"Another run is writing to {out}. Choose another --out.") from None
-    except OSError as error:
-        raise PaddleCNNError(
-            f"Cannot write to {out}: {error.strerror}. Choose another --out."
-        ) from None
     try:
         _check(out, resume, locked=True)
-        for leftover in [*out.glob(".*.partial"), *working.glob(".*.partial")]:
-            leftover.unlink()
+        # A run that was killed while it finished may have been under the other Paddle.
+        stale = [out / name for name in (*PROGRAMS, PARAMETERS)]
+        for leftover in [*stale, *out.glob(".*.partial"), *working.glob(".*.partial")]:
+            leftover.unlink(missing_ok=True)
         yield
     finally:
         lock.release()
@@ -59,6 +57,18 @@ def claimed(out: Path, resume: bool, ours: bool = False) -> Iterator[None]:
             shutil.rmtree(working, ignore_errors=True)
         elif not (out / checkpoint.FILE).exists() and _contents(out) == {checkpoint.FOLDER}:
             shutil.rmtree(out if ours else working, ignore_errors=True)
+
+
+@contextmanager
+def _writing_to(out: Path) -> Iterator[None]:
+    try:
+        yield
+    except filelock.Timeout:
+        raise PaddleCNNError(f"Another run is writing to {out}. Choose another --out.") from None
+    except OSError as error:
+        raise PaddleCNNError(
+            f"Cannot write to {out}: {error.strerror}. Choose another --out."
+        ) from None
 
 
 def _contents(out: Path) -> set[str]:
@@ -81,9 +91,6 @@ def _check(out: Path, resume: bool, locked: bool = False) -> None:
         )
     working = _contents(out / checkpoint.FOLDER)
     begun = "lock" in working and all(n == "lock" or n.endswith(".partial") for n in working)
-    if (
-        not saved
-        and not begun
-        and (out.is_file() or working or _contents(out) - {checkpoint.FOLDER})
-    ):
+    occupied = out.is_file() or working or _contents(out) - {checkpoint.FOLDER}
+    if occupied and not saved and not begun:
         raise PaddleCNNError(f"{out} exists, and is not an empty folder. Choose another --out.")

@@ -3,88 +3,92 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 
+from paddlecnn.backend.choice import LoweringName
 from paddlecnn.backend.trainer import Trainer
 from paddlecnn.data.batches import Batches, prefetched
-from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Weights
 from paddlecnn.results import EpochMetrics, StepMetrics
 from paddlecnn.training.checkpoint import BEST, Checkpoint, write_checkpoint
-from paddlecnn.training.events import Listener, Progress, duration
+from paddlecnn.training.events import Diverged, Progress, Stopped, duration
 from paddlecnn.training.job import Job
 from paddlecnn.training.scoring import Scorer, clearly_better
 
 CHECKPOINT_SECONDS = 180
+LAST_CHECKPOINT_SECONDS = 30
 SAVING_SHARE = 0.05
 """An epoch's checkpoint is skipped if saving would take more than this share of the time."""
 PROGRESS_SECONDS = 0.2
 CURVE_POINTS = 400
 
 
-class Stopped(Exception):
-    """The run was asked to stop, and has saved a checkpoint."""
-
-
 class Loop:
     def __init__(
-        self,
-        job: Job,
-        run: Checkpoint,
-        tensors: Weights,
-        scorer: Scorer,
-        out: Path,
-        tell: Listener,
-        started: float,
+        self, job: Job, run: Checkpoint, tensors: Weights, scorer: Scorer, lowering: LoweringName
     ) -> None:
-        """`started` is when this command began, by `time.time`."""
         self.data, self.run, self.plan, self.position = job.data, run, run.plan, run.position
-        self.scorer, self.out, self.tell = scorer, out, tell
+        self.scorer, self.station, self.tell = scorer, scorer.station, scorer.station.tell
         self.best = {n.removesuffix(BEST): v for n, v in tensors.items() if n.endswith(BEST)}
         self.trainer = Trainer(
             run.graph,
             {name: value for name, value in tensors.items() if not name.endswith(BEST)},
             self.plan.objective,
             self.plan.batching.size,
-            place=scorer.place,
-            lowering=job.options.lowering,
+            place=self.station.place,
+            lowering=lowering,
             factory=job.factory,
+            team=self.station.team,
+            loss_scale=self.position.loss_scale,
         )
         self.batches = Batches(self.data.train, self.plan.batching, job.options.seed)
         self.steps = (self.plan.epochs or math.inf) * self.batches.steps_per_epoch
-        self._origin = started - self.position.seconds
-        self._saved_at, self._saving_seconds = time.time(), 0.0
+        self._origin = self.station.started - self.position.seconds
+        self._saved_at, self._saving_seconds = self.station.started, 0.0
         self._step_seconds: float | None = None
         self._told_at = -math.inf
         self._steps_here = 0
+        self._half = lowering == "mixed"
 
-    def train(self, asked_to_stop: Callable[[], bool]) -> Weights:
+    def train(self) -> Weights:
         """Run to the end of the plan, and return the weights to keep."""
         position = self.position
         coming = prefetched(self.batches.__getitem__, itertools.count(position.step))
         with closing(coming):
             while not self._finished():
-                if asked_to_stop():
-                    self._save()
-                    raise Stopped
                 began = time.time()
                 self.trainer.step(*next(coming), position.step, self._rate_factor())
                 self._advance(time.time() - began)
+                stopping = self._agree()
                 epoch_over = position.step % self.batches.steps_per_epoch == 0 or position.done >= 1
                 if epoch_over or position.step % self._curve_interval() == 0:
                     self._record_steps()
                 if epoch_over:
                     self._end_epoch()
                 self._tell_progress()
-                since = time.time() - self._saved_at
-                due = since > CHECKPOINT_SECONDS or (epoch_over and position.done < 1)
-                if due and since * SAVING_SHARE > self._saving_seconds:
+                if self.station.team.leads and (stopping or self._save_is_due(epoch_over)):
                     self._save()
+                if stopping:
+                    self.station.team.any(True)  # No rank ends the job before the save is done.
+                    raise Stopped(f"Stopped on request, after step {position.step:,}.")
         return self._weights_to_keep()
+
+    def _agree(self) -> bool:
+        """Every rank takes the leader's clock, and stops if any was asked to."""
+        team = self.station.team
+        mine = [self.position.done * team.leads, self.station.asked_to_stop()]
+        self.position.done, stopping = team.sum(np.array(mine, np.float64)).tolist()
+        return bool(stopping)
+
+    def _save_is_due(self, epoch_over: bool) -> bool:
+        since = time.time() - self._saved_at
+        if since < CHECKPOINT_SECONDS and not epoch_over:
+            return False
+        if self.position.done >= 1:  # This one only guards the writing of the model.
+            return since > LAST_CHECKPOINT_SECONDS
+        return since * SAVING_SHARE > self._saving_seconds
 
     def _finished(self) -> bool:
         stale = len(self.position.history.epochs) - self.position.best_epoch
@@ -121,7 +125,7 @@ class Loop:
 
     def _curve_interval(self) -> int:
         expected = self.position.step / self.position.done if self.position.done else 0
-        least = 1 if self.scorer.place == "cpu" else 10  # Reading the totals makes a GPU wait.
+        least = 1 if self.station.place == "cpu" else 10  # Reading the totals makes a GPU wait.
         return max(least, min(round(expected / CURVE_POINTS), 200))
 
     def _record_steps(self) -> None:
@@ -176,7 +180,7 @@ class Loop:
 
     def _weights_to_keep(self) -> Weights:
         last, position, validation = self.trainer.weights(), self.position, self.data.validation
-        chooses = self.plan.keep_best or self.plan.patience
+        chooses = (self.plan.keep_best and self.scorer.can_choose) or self.plan.patience
         if not (chooses and validation and position.best_score is not None):
             return last
         if position.best_epoch == len(position.history.epochs):
@@ -203,14 +207,15 @@ class Loop:
         loss, accuracy = np.mean([(m.loss, m.accuracy) for m in steps], axis=0).tolist()
         epoch = (position.step - 1) // self.batches.steps_per_epoch + 1
         speed = self.plan.batching.size / self._step_seconds
-        self.tell(Progress(position.done, epoch, loss, accuracy, speed, left))
+        self.tell(Progress(position.done, speed, left, epoch, loss, accuracy))
 
     def _save(self) -> None:
         began = time.time()
         self._record_steps()
         tensors = self._finite(self.trainer.state())
         tensors |= {name + BEST: value for name, value in self.best.items()}
-        write_checkpoint(self.out, self.run, tensors)
+        self.position.loss_scale = self.trainer.loss_scale
+        write_checkpoint(self.station.out, self.run, tensors)
         self._saved_at = time.time()
         self._saving_seconds = self._saved_at - began
 
@@ -219,10 +224,10 @@ class Loop:
             raise self._diverged()
         return tensors
 
-    def _diverged(self) -> PaddleCNNError:
+    def _diverged(self) -> Diverged:
         cause = f"The rate is probably too high: start a new run with --lr {self.plan.lr / 10:.2g}."
         if self.position.step == 1:
             cause = "That is before the rate can matter, so the network itself may divide by zero."
-        return PaddleCNNError(
-            f"The loss is no longer a number at step {self.position.step}. {cause}"
-        )
+        elif self._half:
+            cause += " Or a value outgrew float16: resume with --precision float32."
+        return Diverged(f"The loss is no longer a number at step {self.position.step:,}. {cause}")

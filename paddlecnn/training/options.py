@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -16,7 +17,7 @@ Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 
-MACHINE_OPTIONS = ("place", "threads", "lowering", "verbose")
+MACHINE_OPTIONS = ("place", "processes", "threads", "lowering", "precision", "verbose")
 """These say where a run happens and not what it computes, so a resumed run may change them."""
 
 
@@ -51,8 +52,10 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     fine_tune: Literal["auto", "head", "all"] | None = None
 
     place: str = "auto"
+    processes: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
     threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
     lowering: Literal["tuned", "plain"] = "tuned"
+    precision: Literal["auto", "float32", "float16"] = "auto"
     verbose: bool = False
 
 
@@ -93,6 +96,10 @@ def _seconds(text: str) -> float:
 
 def _check_together(options: TrainOptions) -> None:
     check_place_name(options.place)
+    if options.processes > 1 and sys.platform != "linux":
+        raise UsageError("--processes needs Linux, where Paddle has gloo and NCCL.")
+    if options.precision == "float16" and options.lowering == "plain":
+        raise UsageError("--lowering plain is always float32, so leave out --precision float16.")
     if options.input and options.input[0] not in (1, 3):
         raise UsageError(f"--input must have 1 or 3 channels, not {options.input[0]}.")
     if options.init and options.pretrained:

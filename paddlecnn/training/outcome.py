@@ -18,3 +18,7 @@ class Outcome:
     choices: dict[str, str]
     """The recipe's choices, in words."""
     environment: dict[str, Any]
+
+    @property
+    def seconds(self) -> float:
+        return self.history.epochs[-1].seconds

@@ -68,7 +68,8 @@ class Request:
     def job(self, notify: Notify) -> Job:
         source, options = self.source, self.options
         if isinstance(source, LoadedReader):
-            source, options = source.read(), replace(options, data=source.spec)
+            options = replace(options, data=source.spec)
+            source = source.read()
         assert source
         if self.checkpoint:
             return job_from_checkpoint(self.checkpoint, source, options, notify)

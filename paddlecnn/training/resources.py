@@ -8,8 +8,10 @@ from pathlib import Path
 
 import psutil
 
+from paddlecnn.backend.places import card_memory
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph
+from paddlecnn.training.checkpoint import FILE
 
 FLOAT_BYTES = 4
 MAP_COPIES = 2.5
@@ -18,11 +20,15 @@ WEIGHT_COPIES = 8
 """The weights, their gradient, two moments, and the copies that a checkpoint makes."""
 
 
-def check_memory(graph: Graph, batch_size: int) -> None:
-    fixed = WEIGHT_COPIES * _weight_bytes(graph)
-    per_picture = MAP_COPIES * FLOAT_BYTES * sum(map(prod, graph.shapes.values()))
-    needed, free = fixed + batch_size * per_picture, free_memory()
-    if needed > free:
+def check_memory(graph: Graph, batch_size: int, place: str, ranks: int, neighbours: int) -> None:
+    """The ranks divide the batch, and on the CPU the neighbours among them divide the memory."""
+    maps = FLOAT_BYTES * sum(map(prod, graph.shapes.values())) / ranks
+    if place == "cpu":
+        fixed, per_picture = WEIGHT_COPIES * _weight_bytes(graph), MAP_COPIES * maps
+        free = free_memory() // neighbours
+    else:  # Only the least that it can take: the weights' state, and each map in float16.
+        fixed, per_picture, free = 3 * _weight_bytes(graph), maps / 2, card_memory(place)
+    if (needed := fixed + batch_size * per_picture) > free:
         fitting = int((free - fixed) / per_picture)
         remedy = "Choose a smaller --input or model."
         if fitting >= 2:
@@ -36,6 +42,7 @@ def check_memory(graph: Graph, batch_size: int) -> None:
 def check_disk(graph: Graph, out: Path) -> None:
     # Two checkpoints, while one replaces the other, each with two moments and the best weights.
     needed, free = 8 * _weight_bytes(graph) + 2**20, shutil.disk_usage(out).free
+    needed -= (out / FILE).stat().st_size if (out / FILE).exists() else 0
     if needed > free:
         raise PaddleCNNError(
             f"This run's checkpoints need up to {_size(needed)} in {out}, and {_size(free)} is "

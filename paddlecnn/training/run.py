@@ -12,21 +12,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from paddlecnn import __version__
 from paddlecnn.backend import settings
-from paddlecnn.data import locations
+from paddlecnn.backend.rendezvous import Seat, launched
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.results import Evaluation, History
-from paddlecnn.store.model_dir import write_model
-from paddlecnn.system import quoted, usable_cores
+from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint, folder
-from paddlecnn.training.events import Event, Listener, Progress, duration, in_words
-from paddlecnn.training.job import Job
+from paddlecnn.training.crew import Crew, hired
+from paddlecnn.training.events import Diverged, Event, Listener, Progress, Stopped, in_words
 from paddlecnn.training.options import MACHINE_OPTIONS, TrainOptions, flag, parse_options
 from paddlecnn.training.outcome import Outcome
 from paddlecnn.training.request import DataArgument, ModelArgument, Problems, Request
-from paddlecnn.training.worker import work
-from paddlecnn.workers import Worker
+from paddlecnn.training.worker import threads_for
+from paddlecnn.training.writing import finish_model, write_reports
 
 if TYPE_CHECKING:
     from paddlecnn.inference.classifier import Classifier
@@ -78,47 +76,64 @@ def train(
     chosen = parse_options(given)
     if resume and out is None:
         raise UsageError("--resume needs --out, the folder of the run to continue.")
+    leads = _leads(chosen, out)
     path = Path(out).expanduser() if out else folder.new_folder(chosen.model or "model")
-    with folder.claimed(path, resume, ours=not out), ExitStack() as stack:
+    with ExitStack() as stack:
+        if leads:
+            stack.enter_context(folder.claimed(path, resume, ours=not out))
         saved = checkpoint.read_checkpoint(path) if resume else None
         if saved:
             chosen = _resumed_options(given, saved.options)
-        problems, worker = Problems(), None
+        problems, crew = Problems(), None
         with problems.noted():
             settings.require_paddle()
-            # Paddle's import takes a second, which the worker spends while the data is read.
-            arguments = chosen, path.absolute(), started
-            worker = stack.enter_context(Worker(work, *arguments, verbose=chosen.verbose))
+            # Paddle's import takes a second, which the workers spend while the data is read.
+            crew = stack.enter_context(hired(chosen, path, started))
         request = Request(model, data, chosen, saved, problems)
-        place, advice = None, ""
-        if worker and chosen.place.startswith("gpu"):
+        places, advice = [], ""
+        if crew and chosen.place.startswith("gpu"):
             with problems.noted():
-                place = worker.receive()
-            advice = "" if place else _cpu_advice(request, data)
+                places = crew.places()
+            advice = "" if places else _cpu_advice(request, data)
         problems.report(advice)
-        assert worker
+        assert crew
 
         job = request.job(tell)
-        tell(_place_note(place or worker.receive(), chosen))
-        with _keeping_checkpoint(path):
-            outcome = _oversee(worker, job, tell)
-            seconds = _write(path, job, outcome, worker)
+        tell(_place_note(places or crew.places(), chosen, crew.seat))
+        crew.send(job)
+        with _keeping_checkpoint(path), _stopping_on_signals(crew):
+            while not isinstance(outcome := crew.receive(), Outcome):
+                tell(outcome)
+            if leads:
+                write_reports(path, job, outcome)
+                with suppress(EOFError):  # Meanwhile the worker has written the inference model.
+                    crew.receive()
+                finish_model(path, job, outcome)
     return TrainResult(
         path,
         outcome.test.accuracy,
         outcome.single_view_accuracy,
         chosen.mirror_views,
-        seconds,
+        outcome.seconds,
         outcome.test,
         outcome.history,
     )
 
 
+def _leads(options: TrainOptions, out: object) -> bool:
+    """Whether this command writes. Under Paddle's launcher, only that of rank 0 does."""
+    seat = launched()
+    if seat and (options.processes > 1 or not out):
+        raise UsageError("Under paddle.distributed.launch, give --out and leave out --processes.")
+    return seat is None or seat.rank == 0
+
+
 def _resumed_options(given: Mapping[str, Any], saved: TrainOptions) -> TrainOptions:
-    options = parse_options(given, saved)
-    for name in given.keys() - set(MACHINE_OPTIONS):
+    # The launcher, where there is one, says how many processes there are.
+    options = parse_options({**given, "processes": 1} if launched() else given, saved)
+    for name in sorted(given.keys() - set(MACHINE_OPTIONS)):
         if (new := getattr(options, name)) != (old := getattr(saved, name)):
-            began = f"without {flag(name)}" if old is None else f"with {flag(name)} {old}"
+            began = f"with {flag(name)} {old}" if old is not None else f"without {flag(name)}"
             raise UsageError(f"This run began {began}, and cannot resume with {new}. Leave it out.")
     return options
 
@@ -134,12 +149,15 @@ def _cpu_advice(request: Request, data: DataArgument) -> str:
     return f"This works here, on the CPU:\n  {command} --place cpu"
 
 
-def _place_note(place: str, options: TrainOptions) -> str:
-    if place != "cpu":
-        return f"Place: {place}."
-    threads = options.threads or usable_cores()
-    why = " (no usable GPU; --place gpu says why)" if options.place == "auto" else ""
-    return f"Place: cpu, {threads} thread{'s' * (threads > 1)}{why}."
+def _place_note(places: list[str], options: TrainOptions, seat: Seat) -> str:
+    where = ", ".join(places)
+    if places[0] == "cpu":
+        threads = threads_for(options, seat)
+        where = f"cpu, {threads} thread{'s' * (threads > 1)}"
+    if seat.size > 1:
+        where += f", in {'each' if seat.port else f'rank {seat.rank}'} of {seat.size} processes"
+    settled = places[0] == "cpu" and options.place == "auto"
+    return f"Place: {where}{' (no usable GPU; --place gpu says why)' * settled}."
 
 
 @contextmanager
@@ -150,32 +168,23 @@ def _keeping_checkpoint(out: Path) -> Iterator[None]:
     except (PaddleCNNError, OSError) as error:
         if not (out / checkpoint.FILE).exists():
             raise
-        raise PaddleCNNError(
-            f"{error}\nThe last good checkpoint is kept. To continue from it:\n"
-            f"  {folder.resume_command(out)}"
-        ) from None
-
-
-def _oversee(worker: Worker, job: Job, tell: Listener) -> Outcome:
-    worker.send(job)
-    with _stopping_on_signals(worker):
-        while not isinstance(message := worker.receive(), Outcome):
-            if message is None:
-                raise PaddleCNNError("Stopped on request.")
-            tell(message)
-    return message
+        kept = f"{error}\nThe last good checkpoint is kept in {out}."
+        if isinstance(error, Diverged):  # The same steps would lead to the same end.
+            raise Diverged(kept) from None
+        kind = Stopped if isinstance(error, Stopped) else PaddleCNNError
+        raise kind(f"{kept} To continue from it:\n  {folder.resume_command(out)}") from None
 
 
 @contextmanager
-def _stopping_on_signals(worker: Worker) -> Iterator[None]:
-    """Ctrl-C and SIGTERM ask the worker to save and stop. A second Ctrl-C does not wait."""
+def _stopping_on_signals(crew: Crew) -> Iterator[None]:
+    """Ctrl-C and SIGTERM ask the workers to save and stop. A second Ctrl-C does not wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
         return
 
     def stop(number: int, frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        worker.send("stop")
+        crew.send("stop")
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
@@ -183,46 +192,3 @@ def _stopping_on_signals(worker: Worker) -> Iterator[None]:
     finally:
         for number, handler in before.items():
             signal.signal(number, handler or signal.SIG_DFL)
-
-
-def _write(out: Path, job: Job, outcome: Outcome, worker: Worker) -> float:
-    """Write the reports while the worker writes the inference model, and then model.json."""
-    from paddlecnn.reports.run import write_run_reports
-
-    data, options, seconds = job.data, job.options, outcome.history.epochs[-1].seconds
-    facts = {
-        "Model": f"{job.origin['model']}, {outcome.graph.trainable_count:,} parameters",
-        "Data": f"{data.record.reader}, {len(data.train):,} training pictures",
-        "Recipe": f"{options.recipe}, seed {options.seed}",
-        **{name.capitalize(): text for name, text in outcome.choices.items()},
-        "Training": f"{duration(seconds)} on {outcome.environment['place']}",
-    }
-    if options.mirror_views:
-        facts["Views"] = f"mirrored too; {outcome.single_view_accuracy:.1%} with a single view"
-    write_run_reports(out, outcome.history, outcome.test, facts)
-    with suppress(EOFError):
-        worker.receive()
-    provenance = {
-        **job.origin,
-        "recipe": options.recipe,
-        "choices": outcome.choices,
-        "seed": options.seed,
-        "start": "init" if options.init else "pretrained" if options.pretrained else "scratch",
-        "test_accuracy": outcome.test.accuracy,
-        "paddlecnn": __version__,
-        **outcome.environment,
-    }
-    write_model(
-        out,
-        graph=outcome.graph,
-        weights=outcome.weights,
-        classes=data.classes,
-        preprocessing=data.preprocessing,
-        temperature=outcome.temperature,
-        data=data.record,
-        provenance=provenance,
-        mirror_views=options.mirror_views,
-    )
-    if options.data:
-        locations.remember(data.record, options.data)
-    return seconds

@@ -1,5 +1,6 @@
 """Scores weights on a held-out split, and fits the temperature that calibrates them."""
 
+from collections.abc import Callable
 from math import sqrt
 
 import numpy as np
@@ -8,10 +9,12 @@ from numpy.typing import NDArray
 from paddlecnn.backend.forward import Forward
 from paddlecnn.data.batches import prefetched
 from paddlecnn.data.pictures import Indices, Pictures
+from paddlecnn.data.prepare import LEAST_VALIDATION
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.inference.engine import softmax
 from paddlecnn.results import Evaluation
 from paddlecnn.training.job import Job
+from paddlecnn.training.station import Station
 
 Array = NDArray[np.float32]
 
@@ -19,17 +22,38 @@ Array = NDArray[np.float32]
 class Scorer:
     """Evaluates a graph with one set of weights after another, building its program once."""
 
-    def __init__(self, job: Job, graph: Graph, place: str, balanced: bool) -> None:
-        self.job, self.graph, self.place, self.balanced = job, graph, place, balanced
+    def __init__(self, job: Job, graph: Graph, station: Station, balanced: bool) -> None:
+        self.job, self.graph, self.station, self.balanced = job, graph, station, balanced
+        self.can_choose = len(job.data.validation or ()) >= LEAST_VALIDATION
+        """A choice by fewer pictures would be mostly luck."""
         self._forward: Forward | None = None
 
     def logits(self, weights: Weights, pictures: Pictures, mirror_views: bool = False) -> Array:
         if self._forward:
             self._forward.load(weights)
         else:
-            lowering = self.job.options.lowering
-            self._forward = Forward(self.graph, weights, self.place, lowering, self.job.factory)
-        return outputs_of(self._forward, pictures, mirror_views)
+            place, lowering = self.station.place, self.job.options.lowering
+            self._forward = Forward(self.graph, weights, place, lowering, self.job.factory)
+        return self.outputs(self._forward, pictures, mirror_views)
+
+    def outputs(
+        self,
+        forward: Forward,
+        pictures: Pictures,
+        mirror_views: bool = False,
+        watch: Callable[[float], None] = lambda done: None,
+    ) -> Array:
+        """The output as [views, pictures, values]. Each picture is computed by one rank."""
+        team, size, steps = self.station.team, forward.batch_size, (1, -1)[: 1 + mirror_views]
+        shape = forward.graph.shapes[forward.graph.output]
+        outputs = np.zeros((len(steps), len(pictures), *shape), np.float32)
+        own = np.arange(len(pictures))[team.part(len(pictures))]
+        starts = range(0, len(own), size)
+        batches = prefetched(lambda start: pictures.take(own[start : start + size]), starts)
+        for start, batch in zip(starts, batches, strict=True):
+            outputs[:, own[start : start + size]] = [forward(batch[..., ::s]) for s in steps]
+            watch((start + len(batch)) / len(own))
+        return team.sum(outputs)
 
     def evaluate(self, weights: Weights, pictures: Pictures) -> Evaluation:
         return self.evaluation(self.logits(weights, pictures), pictures)
@@ -41,16 +65,6 @@ class Scorer:
     def score(self, evaluation: Evaluation) -> float:
         """What choices are made by."""
         return evaluation.balanced_accuracy if self.balanced else evaluation.accuracy
-
-
-def outputs_of(forward: Forward, pictures: Pictures, mirror_views: bool = False) -> Array:
-    """The network's output as [views, pictures, values]."""
-    size = forward.batch_size
-    starts = range(0, len(pictures), size)
-    batches = prefetched(lambda start: pictures.take(slice(start, start + size)), starts)
-    steps = (1, -1) if mirror_views else (1,)
-    parts = [[forward(batch[..., ::step]) for step in steps] for batch in batches]
-    return np.concatenate(parts, axis=1)
 
 
 def probabilities_of(logits: Array, temperature: float = 1) -> Array:

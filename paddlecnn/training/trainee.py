@@ -2,48 +2,52 @@
 
 import time
 from collections.abc import Callable
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
+from safetensors import numpy as safetensors
 
 from paddlecnn.backend import layers, settings
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.versions import VERSION
 from paddlecnn.data.pictures import Pictures
-from paddlecnn.errors import UsageError
+from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.ops import format_shape
 from paddlecnn.graph.weights import Defaults, initial_weights
 from paddlecnn.results import EpochMetrics, History
-from paddlecnn.training import recipes, resources
+from paddlecnn.training import checkpoint, recipes, resources
 from paddlecnn.training.checkpoint import BEST, Checkpoint, Position, read_checkpoint, read_state
-from paddlecnn.training.events import Listener
+from paddlecnn.training.events import Progress, Stopped
+from paddlecnn.training.gpu_checks import check_features, sound_lowering
 from paddlecnn.training.head import fit_head, head_graph
 from paddlecnn.training.job import Job, sample_pictures
 from paddlecnn.training.loop import Loop
 from paddlecnn.training.outcome import Outcome
-from paddlecnn.training.scoring import Array, Scorer, fit_temperature, outputs_of
+from paddlecnn.training.scoring import Array, Scorer, fit_temperature
+from paddlecnn.training.station import Station
 
 FAMILIAR = 0.95
 """A frozen head that validates this well shows that the given features suit the pictures."""
 
 
 class Trainee:
-    def __init__(self, job: Job, place: str, out: Path, tell: Listener, started: float) -> None:
-        self.job, self.place, self.out, self.tell, self.started = job, place, out, tell, started
+    def __init__(self, job: Job, station: Station) -> None:
+        self.job, self.station, self.tell = job, station, station.tell
+        self._check_memory(job.graph, 2)  # Before its weights are drawn.
         self.graph, self.weights = (job.graph, {}) if job.resumed else self._first_weights()
-        self.scorer = Scorer(job, self.graph, place, recipes.is_balanced(job.data, job.options))
+        self.scorer = Scorer(job, self.graph, station, recipes.is_balanced(job.data, job.options))
 
-    def train(self, asked_to_stop: Callable[[], bool]) -> Outcome:
-        job = self.job
+    def train(self) -> Outcome:
+        job, out = self.job, self.station.out
         self.tell(
             f"Model: {job.origin['model']}, {self.graph.trainable_count:,} parameters, "
             f"input {format_shape(self.graph.input)}."
         )
-        resources.check_disk(self.graph, self.out)
+        if self.station.team.leads:
+            resources.check_disk(self.graph, out)
         if job.resumed:
-            run, tensors = read_checkpoint(self.out), read_state(self.out)
+            run, tensors = replace(read_checkpoint(out), options=job.options), read_state(out)
             self.tell(f"Resuming at step {run.position.step:,}, {run.position.done:.0%} done.")
         else:
             position = Position()
@@ -52,14 +56,15 @@ class Trainee:
             run, tensors = self._begin(position), dict(self.weights)
             if position.best_score is not None:  # The head alone is the score to beat.
                 tensors |= {name + BEST: value for name, value in self.weights.items()}
+        run, tensors = self._from_leader(run, tensors)
         choices = run.plan.describe()
         self.tell(
             f"Recipe {job.options.recipe}: " + "; ".join(map(" ".join, choices.items())) + "."
         )
-        if self.place == "cpu":
-            resources.check_memory(self.graph, run.plan.batching.size)
-        loop = Loop(job, run, tensors, self.scorer, self.out, self.tell, self.started)
-        weights = loop.train(asked_to_stop)
+        self._check_memory(self.graph, run.plan.batching.size)
+        weights = {name: tensors[name] for name in self.graph.parameters}
+        lowering = sound_lowering(job, self.station, self.graph, weights, run.plan.objective)
+        weights = Loop(job, run, tensors, self.scorer, lowering).train()
 
         views, data = job.options.mirror_views, job.data
         validation = None
@@ -67,6 +72,21 @@ class Trainee:
             validation = self.scorer.logits(weights, data.validation, views)
         test = self.scorer.logits(weights, data.test, views)
         return self._outcome(weights, run.position.history, validation, test, choices)
+
+    def _check_memory(self, graph: Graph, batch_size: int) -> None:
+        here = self.station
+        resources.check_memory(graph, batch_size, here.place, here.team.size, here.neighbours)
+
+    def _from_leader(self, run: Checkpoint, tensors: Weights) -> tuple[Checkpoint, Weights]:
+        """Another machine may round differently, so every rank starts from rank 0's numbers."""
+        team = self.station.team
+        if team.size == 1:
+            return run, tensors
+        leaders = checkpoint.decode(team.from_leader(checkpoint.encode(run).encode()))
+        same = (leaders.data, leaders.graph.shapes) == (run.data, run.graph.shapes)
+        if team.any(not same or leaders.options.seed != run.options.seed):
+            raise PaddleCNNError("The ranks differ in data, model or seed. Give each the same.")
+        return leaders, safetensors.load(team.from_leader(safetensors.save(tensors)))
 
     def _first_weights(self) -> tuple[Graph, Weights]:
         job, seed = self.job, self.job.options.seed
@@ -113,8 +133,9 @@ class Trainee:
         self.tell("Computing the frozen layers' features once, and fitting the head on them.")
         body = self.graph.up_to(self.graph.head.inputs[0])
         given = {name: self.weights[name] for name in body.parameters}
-        forward = Forward(body, given, self.place, options.lowering)
-        features = outputs_of(forward, data.train)[0]
+        check_features(self.job, self.station.place, body, given)
+        forward = Forward(body, given, self.station.place, options.lowering)
+        features = self.scorer.outputs(forward, data.train, watch=self._watcher())[0]
         fitted, steps = fit_head(
             head, features, data.train.labels, self.scorer.balanced, options.seed
         )
@@ -122,7 +143,7 @@ class Trainee:
         classify = Forward(head, fitted)
 
         def logits(pictures: Pictures) -> Array:
-            views = outputs_of(forward, pictures, options.mirror_views)
+            views = self.scorer.outputs(forward, pictures, options.mirror_views)
             return np.stack([classify(view[:, :, None, None]) for view in views])
 
         validation = accuracy = None
@@ -131,18 +152,31 @@ class Trainee:
             evaluation = self.scorer.evaluation(validation[:1], data.validation)
             accuracy, position.best_score = evaluation.accuracy, self.scorer.score(evaluation)
             self.tell(f"The head alone validates at {position.best_score:.1%}.")
-        unfamiliar = position.best_score is not None and position.best_score < FAMILIAR
+        poor = position.best_score is not None and position.best_score < FAMILIAR
+        unfamiliar = self.station.team.any(poor and self.scorer.can_choose)
         if options.fine_tune == "all" or (options.fine_tune != "head" and unfamiliar):
             self.tell("Going on to train every layer; --fine-tune head would stop here.")
             return None
         self.tell("Keeping the other layers frozen; --fine-tune all would train them too.")
-        last, seconds = steps[-1], time.time() - self.started
+        last, seconds = steps[-1], time.time() - self.station.started
         history = History(
             steps, [EpochMetrics(1, last.step, seconds, last.loss, last.accuracy, accuracy)]
         )
         return self._outcome(
             self.weights, history, validation, logits(data.test), {"fine-tune": "head"}
         )
+
+    def _watcher(self) -> Callable[[float], None]:
+        """Tells of the features' progress, and stops on request: there is nothing to save yet."""
+        began, count = time.time(), len(self.job.data.train)
+
+        def watch(done: float) -> None:
+            if self.station.asked_to_stop():
+                raise Stopped("Stopped on request, before the first checkpoint.")
+            seconds = max(time.time() - began, 1e-6)
+            self.tell(Progress(done, count * done / seconds, seconds * (1 - done) / done))
+
+        return watch
 
     def _outcome(
         self,
@@ -153,12 +187,17 @@ class Trainee:
         choices: dict[str, str],
     ) -> Outcome:
         data, temperature = self.job.data, 1.0
-        if validation is not None and data.validation:
+        if validation is not None and data.validation and self.scorer.can_choose:
             temperature = fit_temperature(validation, data.validation.labels)
         single_view = self.scorer.evaluation(test[:1], data.test).accuracy
         if not data.validation:
             history.epochs[-1] = replace(history.epochs[-1], test_accuracy=single_view)
-        environment = {"paddle": VERSION, "place": self.place, "threads": settings.current.threads}
+        environment = {
+            "paddle": VERSION,
+            "place": self.station.place,
+            "processes": self.station.team.size,
+            "threads": settings.current.threads,
+        }
         evaluation = self.scorer.evaluation(test, data.test, temperature)
         return Outcome(
             self.graph, weights, temperature, history, evaluation, single_view, choices, environment

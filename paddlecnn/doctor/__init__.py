@@ -1,0 +1,68 @@
+"""Examines an install, and says how to mend it. Paddle runs only in workers, where it may crash."""
+
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from paddlecnn import __version__
+from paddlecnn.backend import settings
+from paddlecnn.backend.installation import Installation
+from paddlecnn.doctor import probes
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.system import usable_cores
+from paddlecnn.workers import call
+
+
+@dataclass(frozen=True)
+class Finding:
+    topic: str
+    text: str
+    remedy: str | None = None
+    """Only a fault has one."""
+
+
+def examine(installed: Installation) -> Iterator[Finding]:
+    yield Finding("paddlecnn", __version__)
+    yield Finding("Python", f"{platform.python_version()} on {platform.platform()}")
+    yield Finding("Cores", str(usable_cores()))
+    for card in installed.cards:
+        text = f"{card.name}, compute capability {card.capability}, driver {card.driver}"
+        yield Finding("Card", text)
+    if not installed.cards:
+        yield Finding("Card", "none that nvidia-smi lists")
+
+    wheels = " and ".join(map(" ".join, installed.wheels.items()))
+    if len(installed.wheels) > 1:
+        yield Finding("Paddle", f"{wheels} are installed over each other.", installed.remedy())
+        return
+    try:
+        facts = call(probes.describe_paddle)
+    except (PaddleCNNError, RuntimeError) as error:
+        # Its own advice is less exact than the remedy here.
+        cause = str(error).partition(". Install it")[0].partition("\nRun `paddlecnn doctor`")[0]
+        yield Finding("Paddle", cause, installed.remedy())
+        return
+    yield Finding("Paddle", wheels or facts.version)
+    kernels = settings.mkl_kernels()
+    forced = f", with MKL told to use its {kernels} kernels" if kernels else ""
+    yield Finding("CPU path", f"the tuned lowering{forced}")
+    yield _train("cpu", "tuned", installed.cpu_remedy())
+
+    if facts.cuda:
+        yield Finding("CUDA", f"{facts.cuda}; cuDNN {facts.cudnn or 'is not loaded'}")
+    for index, obstacle in enumerate(facts.obstacles):
+        place, remedy = f"gpu:{index}", installed.gpu_remedy()
+        if obstacle:  # Having no card is no fault.
+            yield Finding(place, f"not usable: {obstacle}.", remedy if installed.cards else None)
+            continue
+        yield _train(place, "tuned", remedy)
+        if facts.tensor_cores[index]:
+            yield _train(place, "mixed", "Train with --precision float32.")
+
+
+def _train(place: str, lowering: str, remedy: str) -> Finding:
+    topic = f"{place}, {'float16' if lowering == 'mixed' else 'float32'}"
+    try:
+        return Finding(topic, call(probes.train_and_compare, place, lowering))
+    except (PaddleCNNError, RuntimeError) as error:
+        return Finding(topic, str(error), remedy)

@@ -1,0 +1,71 @@
+"""The doctor's questions for Paddle. The parent imports this too, so Paddle comes in late."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from paddlecnn.backend import places
+from paddlecnn.backend.objective import Adam, Muon, Objective
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.graph.builder import Net, Tensor, build_graph
+from paddlecnn.graph.weights import initial_weights
+
+if TYPE_CHECKING:
+    from paddlecnn.backend.choice import LoweringName
+
+STEPS = 30
+
+
+@dataclass(frozen=True)
+class Facts:
+    version: str
+    cuda: str | None
+    cudnn: int | None
+    obstacles: list[str | None]
+    """For each card, or for the first one that is not there."""
+    tensor_cores: list[bool]
+
+
+def describe_paddle() -> Facts:
+    from paddlecnn.backend.startup import paddle
+
+    cuda = paddle.is_compiled_with_cuda()
+    cards = range(paddle.device.cuda.device_count() if cuda else 0)
+    return Facts(
+        paddle.__version__,
+        paddle.version.cuda() if cuda else None,
+        places.cudnn_version() if cuda else None,
+        [places.gpu_obstacle(index) for index in cards or [0]],
+        [places.has_tensor_cores(f"gpu:{index}") for index in cards],
+    )
+
+
+def train_and_compare(place: str, lowering: "LoweringName") -> str:
+    """Compare one step with the plain lowering's on the CPU, and then learn a batch by heart."""
+    from paddlecnn.backend.trainer import Trainer
+    from paddlecnn.backend.trial import Trial
+
+    graph, labels = build_graph(_network, (3, 16, 16), 4), np.arange(16) % 4
+    images = np.random.default_rng(0).integers(0, 256, (16, *graph.input), np.uint8)
+    weights = initial_weights(graph, 0)
+    muon = Muon(0.05, 0.6, float(np.linalg.norm(weights["inner.weight"])))
+    objective = Objective(Adam(0.003), {"inner.weight": muon})
+    if fault := Trial(graph, weights, objective, images).fault(place, lowering):
+        raise PaddleCNNError(f"a step {fault}")
+    trainer = Trainer(graph, weights, objective, len(images), place=place, lowering=lowering)
+    losses = []
+    for step in range(STEPS):
+        trainer.step(images, labels, step)
+        losses.append(trainer.take_totals().loss / len(images))
+    course = f"in {STEPS} steps the loss went from {losses[0]:.2f} to {losses[-1]:.2f}"
+    if not losses[-1] < losses[0] / 2:
+        raise PaddleCNNError(f"it does not learn: {course}.")
+    return f"a step agrees with the plain lowering on the CPU, and {course}"
+
+
+def _network(net: Net, images: Tensor, num_classes: int) -> Tensor:
+    x = net.max_pool(net.relu(net.batch_norm(net.conv(images, 16, 3, padding=1, bias=False))), 2)
+    x = net.gelu(net.conv(x, 16, 3, padding=1, groups=16))
+    x = net.avg_pool(x + net.conv(x, 16, 3, padding=1, name="inner"), 2)
+    return net.linear(net.dropout(net.flatten(x), 0.1), num_classes)

@@ -1,0 +1,72 @@
+"""The workers that one command starts. The first speaks for them all."""
+
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from paddlecnn.backend import rendezvous
+from paddlecnn.backend.rendezvous import LostContact, Seat
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.training.events import Stopped
+from paddlecnn.training.options import TrainOptions
+from paddlecnn.training.worker import work
+from paddlecnn.workers import Worker
+
+POLL_SECONDS = 0.05
+LAST_WORDS_SECONDS = 1
+
+
+class Crew:
+    def __init__(self, seat: Seat, workers: Sequence[Worker]) -> None:
+        self.seat, self._workers = seat, workers
+
+    def places(self) -> list[str]:
+        """Each worker's first message."""
+        return [worker.receive() for worker in self._workers]
+
+    def send(self, message: object) -> None:
+        for worker in self._workers:
+            worker.send(message)
+
+    def receive(self) -> Any:
+        """The first worker's next message, or the error of the one that failed."""
+        first, *others = self._workers
+        # A GPU waits for a dead rank for ever, so the others are watched meanwhile.
+        while others and not first.waiting():
+            self._check_others()
+            time.sleep(POLL_SECONDS)
+        try:
+            return first.receive()
+        except LostContact:
+            time.sleep(LAST_WORDS_SECONDS)
+            self._check_others()
+            raise
+
+    def _check_others(self) -> None:
+        for rank, worker in enumerate(self._workers[1:], start=1):
+            try:
+                with suppress(
+                    EOFError, LostContact, Stopped
+                ):  # The first worker will report these.
+                    while worker.waiting():
+                        worker.receive()
+            except PaddleCNNError as error:
+                raise PaddleCNNError(f"Rank {rank} failed. {error}") from None
+
+
+@contextmanager
+def hired(options: TrainOptions, out: Path, started: float) -> Iterator[Crew]:
+    """One worker; or one for each of --processes, with the store at which they meet."""
+    with ExitStack() as stack:
+        seats, environment = [rendezvous.launched() or Seat()], {}
+        if (size := options.processes) > 1:
+            port, environment = stack.enter_context(rendezvous.serving()), rendezvous.ON_LOOPBACK
+            seats = [Seat(rank, size, size, rank, port) for rank in range(size)]
+        how: dict[str, Any] = {"verbose": options.verbose, "environment": environment}
+        workers = [
+            stack.enter_context(Worker(work, seat, options, out.absolute(), started, **how))
+            for seat in seats
+        ]
+        yield Crew(seats[0], workers)

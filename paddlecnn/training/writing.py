@@ -1,0 +1,54 @@
+"""Turns a run's outcome into its model directory."""
+
+from pathlib import Path
+
+from paddlecnn import __version__
+from paddlecnn.data import locations
+from paddlecnn.store.model_dir import write_model
+from paddlecnn.training.events import duration
+from paddlecnn.training.job import Job
+from paddlecnn.training.outcome import Outcome
+
+
+def write_reports(out: Path, job: Job, outcome: Outcome) -> None:
+    from paddlecnn.reports.run import write_run_reports
+
+    data, options = job.data, job.options
+    facts = {
+        "Model": f"{job.origin['model']}, {outcome.graph.trainable_count:,} parameters",
+        "Data": f"{data.record.reader}, {len(data.train):,} training pictures",
+        "Recipe": f"{options.recipe}, seed {options.seed}",
+        **{name.capitalize(): text for name, text in outcome.choices.items()},
+        "Training": f"{duration(outcome.seconds)} on {outcome.environment['place']}",
+    }
+    if options.mirror_views:
+        facts["Views"] = f"mirrored too; {outcome.single_view_accuracy:.1%} with a single view"
+    write_run_reports(out, outcome.history, outcome.test, facts)
+
+
+def finish_model(out: Path, job: Job, outcome: Outcome) -> None:
+    """This comes last, since model.json marks the directory as whole."""
+    data, options = job.data, job.options
+    provenance = {
+        **job.origin,
+        "recipe": options.recipe,
+        "choices": outcome.choices,
+        "seed": options.seed,
+        "start": "init" if options.init else "pretrained" if options.pretrained else "scratch",
+        "test_accuracy": outcome.test.accuracy,
+        "paddlecnn": __version__,
+        **outcome.environment,
+    }
+    write_model(
+        out,
+        graph=outcome.graph,
+        weights=outcome.weights,
+        classes=data.classes,
+        preprocessing=data.preprocessing,
+        temperature=outcome.temperature,
+        data=data.record,
+        provenance=provenance,
+        mirror_views=options.mirror_views,
+    )
+    if options.data:
+        locations.remember(data.record, options.data)

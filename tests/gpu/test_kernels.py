@@ -1,0 +1,111 @@
+"""What the `paddlepaddle-gpu` wheel can show with no card."""
+
+import subprocess
+import sys
+from importlib import metadata
+
+import pytest
+from inference.networks import every_op
+
+from paddlecnn.backend.choice import make_lowering
+from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
+from paddlecnn.backend.session import Session
+from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.team import Team
+from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.versions import PADDLE_3
+from paddlecnn.graph.builder import build_graph
+from paddlecnn.graph.rewrites import fold_batch_norms
+from paddlecnn.graph.weights import initial_weights
+from paddlecnn.registry.models import load_model
+
+pytestmark = pytest.mark.skipif(
+    PADDLE_3 or not paddle.is_compiled_with_cuda(), reason="needs the paddlepaddle-gpu 2.6 wheel"
+)
+
+BUILT_INS = metadata.distribution("paddlecnn").entry_points.select(group="paddlecnn.models").names
+# The input whose type picks the kernel, where that is not simply the first.
+DECIDING = ("X", "x", "Input", "Param", "Out@GRAD")
+
+
+@pytest.fixture(scope="module")
+def kernels():
+    registered = paddle.base.core._get_registered_phi_kernels("all")
+    return {
+        name: {key.split()[-1].strip(")") for key in keys if key.startswith("(GPU")}
+        for name, keys in registered.items()
+    }
+
+
+def missing_kernels(program, kernels):
+    block, missing = program.global_block(), set()
+    for op in block.ops:
+        inputs = [name for slot in DECIDING if slot in op.input_names for name in op.input(slot)]
+        variable = block.var((inputs or op.input_arg_names or op.output_arg_names)[0])
+        dtype = paddle.base.data_feeder.convert_dtype(variable.dtype)
+        if dtype not in kernels.get(paddle.base.core._get_phi_kernel_name(op.type), ()):
+            missing.add((op.type, dtype))
+    return missing
+
+
+def programs(graph, weights, lowering):
+    """For training on two ranks with every rule, and for evaluation."""
+    banks = [name for name, value in weights.items() if value.ndim > 1]
+    rules = {banks[0]: SGD(0.1, 0.9), banks[1]: Muon(0.1, 0.6, 1.0)}
+    pair = Team()
+    pair.size = 2
+    trainer = Trainer(graph, {}, Objective(Adam(0.1), rules), 8, lowering=lowering, team=pair)
+    trainer._session.on_gpu = True
+    yield trainer._build(4, 8, "uint8")
+    evaluating = make_lowering(
+        fold_batch_norms(graph, weights)[0], "cpu", lowering, training=False, batch_size=4
+    )
+    with evaluating.session.building() as program:
+        evaluating.lower(paddle.static.data("images", [4, *graph.input], "uint8"), {})
+    yield program
+
+
+@pytest.mark.parametrize("name", [*sorted(BUILT_INS), "every op"])
+def test_every_op_has_a_gpu_kernel_for_its_type(name, kernels, tmp_path):
+    from paddlecnn.backend.saving import save_inference
+
+    if name == "every op":
+        graph = build_graph(every_op, (3, 9, 11), 10)
+    else:
+        model = load_model(name)
+        graph = model.build((3, *(min(side, 67) for side in model.info.input[1:])), 10)
+    graph = graph.normalized((0.4, 0.5, 0.6), (0.3, 0.2, 0.25))
+    weights = initial_weights(graph, 0)
+    for lowering in ("mixed", "plain"):
+        for program in programs(graph, weights, lowering):
+            assert missing_kernels(program, kernels) == set()
+            halves = [v for v in program.list_vars() if v.dtype == paddle.float16]
+            assert bool(halves) == (lowering == "mixed")
+    save_inference(graph, weights, tmp_path)
+    saved = paddle.static.deserialize_program((tmp_path / "inference.pdmodel").read_bytes())
+    assert {kind for kind, _ in missing_kernels(saved, kernels)} <= {"feed", "fetch"}
+
+
+def test_the_check_notices_a_missing_kernel(kernels):
+    with Session().building() as program:
+        x = paddle.static.data("x", [2], "float16")
+        x.block.append_op("cholesky", {"X": paddle.reshape(x, [2, 1, 1])}, {"Out": x})
+    assert missing_kernels(program, kernels) == {("cholesky", "float16")}
+
+
+def test_paddle_finds_the_libraries_of_the_gpu_extra():
+    try:
+        metadata.version("nvidia-cudnn-cu11")
+    except metadata.PackageNotFoundError:
+        pytest.skip("needs the [gpu] extra")
+    script = """
+from paddlecnn.backend import cuda_libraries
+cuda_libraries.expose()  # With a driver, Paddle's start-up does this itself.
+from paddlecnn.backend.startup import paddle
+import ctypes
+cublas, cudnn = ctypes.CDLL("libcublas.so"), ctypes.CDLL("libcudnn.so")
+assert cublas.cublasCreate_v2 and cudnn.cudnnCnnTrainVersionCheck() == 0
+print(paddle.device.get_cudnn_version(), paddle.base.core.nccl_version())
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["8906", "21903"], result.stderr
