@@ -6,7 +6,7 @@ Paddle is imported inside the functions: paddlecnn starts it before it calls the
 
 from typing import Annotated, Any, Literal
 
-from paddlecnn.plugin import PaddleCNNError, model
+from paddlecnn.plugin import model
 
 Network = Literal[
     "alexnet", "densenet121", "densenet161", "densenet169", "densenet201", "densenet264",
@@ -32,14 +32,14 @@ def vision(
 
     from paddlecnn_vision.adapter import Adapter
 
-    return Adapter(getattr(models, network)(num_classes=num_classes), grey=input[0] == 1)
+    return Adapter(getattr(models, network)(num_classes=num_classes), channels=3)
 
 
 @model(input=(1, 28, 28), data="mnist", layer=True)
 def lenet(input: tuple[int, int, int], num_classes: int) -> Any:
-    """Paddle's own LeNet, for 28-pixel grey pictures."""
+    """Paddle's own LeNet, for 28-pixel pictures."""
     from paddle.vision.models import LeNet
 
-    if tuple(input) != (1, 28, 28):
-        raise PaddleCNNError("Paddle's LeNet takes only --input 1x28x28.")
-    return LeNet(num_classes)
+    from paddlecnn_vision.adapter import Adapter
+
+    return Adapter(LeNet(num_classes), channels=1)

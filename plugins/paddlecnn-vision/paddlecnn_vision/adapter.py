@@ -6,13 +6,15 @@ import paddle
 
 
 class Adapter(paddle.nn.Layer):  # type: ignore[misc]
-    def __init__(self, network: Any, grey: bool) -> None:
+    def __init__(self, network: Any, channels: int) -> None:
         super().__init__()
         self.network = network
-        self.grey = grey
+        self.channels = channels
 
     def forward(self, images: Any) -> Any:
-        output = self.network(paddle.concat([images] * 3, axis=1) if self.grey else images)
+        if images.shape[1] != self.channels:
+            images = paddle.concat([images.mean(axis=1, keepdim=True)] * self.channels, axis=1)
+        output = self.network(images)
         # GoogLeNet has two side heads. The paper weights their losses by 0.3, and so do we
         # their logits, since there is one loss.
         if isinstance(output, tuple | list):

@@ -8,7 +8,7 @@ from paddlecnn.cli.main import main
 from paddlecnn.testing import model_cases
 
 CASES = [
-    *model_cases("vision-lenet"),
+    *model_cases("vision-lenet", input=(3, 28, 28)),
     *model_cases("vision", input=(1, 33, 33)),
 ]
 
@@ -30,6 +30,6 @@ def test_googlenets_three_outputs_become_one():
     assert "layer.network._out2.weight" in result.stdout
 
 
-def test_lenet_names_the_one_input_that_it_takes():
+def test_lenet_names_the_size_that_it_takes():
     result = CliRunner().invoke(main, ["summary", "vision-lenet", "--input", "3x32x32"])
-    assert "only --input 1x28x28" in result.stderr
+    assert "made for --input 1x28x28" in result.stderr
