@@ -96,7 +96,7 @@ def agrees_between_lowerings(subject: ModelSubject) -> None:
     graph, weights = subject.start(nudged=True)
     images, labels = subject.batch()
     if factory := subject.loaded.factory:
-        dynamic = dynamic_logits(graph, weights, factory, images.astype(np.float32) / 255)
+        dynamic = dynamic_logits(graph, weights, factory, (images / 255).astype(np.float32))
         static = Forward(graph, weights, factory=factory)(images)
         _expect_close(static, dynamic, "Logits in static and dynamic mode")
         return
