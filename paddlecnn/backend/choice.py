@@ -33,7 +33,9 @@ def make_lowering(
     session = Session(place)
     opaque = any(isinstance(node.op, ops.Layer) for node in graph.nodes)
     if session.on_gpu and training:  # cuDNN times its algorithms on each shape that it meets.
-        paddle.set_flags({"FLAGS_cudnn_exhaustive_search": name != "plain"})
+        flags = paddle.base.core.globals()
+        autotune = name != "plain" and not flags["FLAGS_cudnn_deterministic"]
+        flags["FLAGS_cudnn_exhaustive_search"] = autotune
     if name == "mixed" and not opaque:
         return MixedLowering(graph, session, training)
     if name == "tuned" and place == "cpu" and not opaque:

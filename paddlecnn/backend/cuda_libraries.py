@@ -25,10 +25,11 @@ LIBRARIES = {
 
 def prepare() -> None:
     """Call this before Paddle's import. A 3.x wheel brings its libraries, and finds them itself."""
-    # Ampere and later cards would round float32 products to 10 bits, and so differ from the CPU.
-    os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
     with suppress(metadata.PackageNotFoundError, OSError):
-        if sys.platform == "linux" and metadata.version("paddlepaddle-gpu").startswith("2."):
+        version = metadata.version("paddlepaddle-gpu")
+        # From Ampere on, a card would round float32 products to 10 bits, unlike the CPU.
+        os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
+        if sys.platform == "linux" and version.startswith("2."):
             _alias(DRIVER)  # With no driver this fails, and nothing more is loaded.
             expose()
 

@@ -43,7 +43,7 @@ class Seat:
 
 
 def launched() -> Seat | None:
-    """The seat that `python -m paddle.distributed.launch` gave this process, if there are others."""
+    """The seat that `python -m paddle.distributed.launch` gave this process, if it has peers."""
     if (size := int(os.environ.get("PADDLE_TRAINERS_NUM", 1))) < 2:
         return None
     card = os.environ.get("FLAGS_selected_gpus", "0").partition(",")[0]  # noqa: SIM112

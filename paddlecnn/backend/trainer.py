@@ -1,7 +1,6 @@
 """The training program: forward pass, backward pass and optimiser, run a batch at a time."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
 from math import prod
 from typing import Any, NamedTuple
 
@@ -86,13 +85,13 @@ class Trainer:
         divided = count >= 2 * team.size
         rows, pictures = (team.part(count), count) if divided else (slice(None), count * team.size)
         random = np.random.default_rng([self.objective.seed, DROPOUT_STREAM, step])
-        if self._opaque:  # An nn.Layer draws its own dropout masks.
-            paddle.seed(int(random.integers(2**31)) + team.rank)
         feed = {name: a[rows] for name, a in feed_for(self.graph, images, labels, random).items()}
         if count not in self._programs:
             self._programs[count] = self._build(len(feed[IMAGES]), pictures, str(images.dtype))
+        if self._opaque:  # An nn.Layer draws its own masks. Building it draws too, hence here.
+            paddle.seed(int(random.integers(2**31)) + team.rank)
         feed["schedule"], feed["count"] = np.array([[lr_scale], [step + 1]], np.float32)
-        with team.in_contact(), _in_order() if self._opaque else nullcontext():
+        with team.in_contact():
             self._session.run(self._programs[count], feed, [])
         self._pictures += pictures
 
@@ -164,18 +163,6 @@ class Trainer:
         growth = paddle.scale(finite, 2 ** (1 / STEPS_TO_DOUBLE) - 0.5, 0.5)
         paddle.assign(paddle.clip(scale * growth, *LOSS_SCALES), scale)
         return true, finite
-
-
-@contextmanager
-def _in_order() -> Iterator[None]:
-    """Dropouts on parallel branches would draw from Paddle's one generator in any order."""
-    flag = "FLAGS_new_executor_sequential_run"
-    before = paddle.get_flags(flag)
-    paddle.set_flags({flag: True})
-    try:
-        yield
-    finally:
-        paddle.set_flags(before)
 
 
 def _totals(logits: Variable, targets: Variable) -> Variable:

@@ -1,5 +1,6 @@
 """Tries a training step on a GPU against the plain lowering on the CPU, before a run trusts it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -19,8 +20,8 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.workers import call
 
 PICTURES = 8
-ROUNDING = {False: (2.0**-20, 0.01), True: (2.0**-11, 0.05)}
-"""By whether a step is in half precision: its rounding, and the error that is always allowed."""
+ROUNDING = {False: (2.0**-20, 0.01, math.inf), True: (2.0**-11, 0.05, 0.7)}
+"""By whether a step is in half precision: its rounding, and the least and most error allowed."""
 IN_WORDS: dict[LoweringName, str] = {
     "mixed": "The mixed-precision program",
     "tuned": "The tuned float32 program",
@@ -56,10 +57,10 @@ class Trial:
     def fault(self, place: str, lowering: LoweringName) -> str | None:
         """How the step differs from the CPU's, if by more than rounding explains.
 
-        A deep network at its first weights magnifies rounding a thousandfold, and a shallow one
-        hardly at all. A second step on the CPU, from weights a rounding away, measures how much.
+        A deep network at its first weights magnifies rounding, and a shallow one hardly does. A
+        second step on the CPU, from weights a rounding away, measures how much.
         """
-        rounding, least = ROUNDING[lowering == "mixed"]
+        rounding, least, most = ROUNDING[lowering == "mixed"]
         random = np.random.default_rng(0)
         nudged = {
             name: value * (1 + rounding * random.standard_normal(value.shape, np.float32))
@@ -73,7 +74,7 @@ class Trial:
         )
         again = replace(self, weights=nudged, objective=objective)._step("cpu", "plain")
         for kind, natural in self._errors(again, reference).items():
-            if not errors[kind] <= (allowed := least + 3 * natural):
+            if not errors[kind] <= (allowed := min(least + 2 * natural, most)):
                 return (
                     f"disagrees with the CPU: the relative error of its {kind} is "
                     f"{errors[kind]:.2g}, and rounding explains {allowed:.2g}."
@@ -103,11 +104,18 @@ class Trial:
             else state[f"{name}@momentum"]
             for name in trained
         }
+        # A layer's means and variances count as one, since its means may be zero but for rounding.
+        parameters = graph.parameters_of
+        statistics = {
+            node.name: np.concatenate(own)
+            for node in graph.nodes
+            if (own := [moved[p.name].ravel() for p in parameters(node) if not p.trainable])
+        }
         evaluate = Forward(graph, weights, place, without_half(lowering), self.factory)
         return {
             "evaluation": {"": evaluate(images)},
             "loss": {"": np.array([trainer.take_totals().loss], np.float32)},
-            "statistics": {name: moved[name] for name in moved if name not in trained},
+            "statistics": statistics,
             "gradients": gradients,
             "update": {"": np.concatenate([moved[name].ravel() for name in trained])},
         }

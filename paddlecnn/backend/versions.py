@@ -99,7 +99,7 @@ def all_reduce(x: Variable, ring: int) -> Variable:
 
 
 def compiled_architectures() -> list[int]:
-    """The compute capabilities that a GPU wheel has kernels for, as in 86; empty if it is silent."""
+    """The compute capabilities that a GPU wheel has kernels for, such as 86; empty if unknown."""
     if PADDLE_3:
         return list(getattr(paddle.version, "compiled_cuda_archs", []))
     return [61, 70, 75, 80, 86] if paddle.version.cuda() == "11.8" else []

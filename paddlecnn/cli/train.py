@@ -23,7 +23,8 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @option("--data", metavar="DATA", shell_complete=options.complete_data,
         help="A folder or file of pictures, a name from `paddlecnn datasets`, or NAME:PATH.  "
         "[default: the model's own]")
-@option("--out", type=click.Path(path_type=Path), help="The model directory.  [default: under runs/]")
+@option("--out", type=click.Path(path_type=Path),
+        help="The model directory.  [default: under runs/]")
 @option("--resume", is_flag=True, help="Continue the unfinished run in --out.")
 @options.model_options
 @options.data_options
@@ -38,9 +39,9 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @option("--time", metavar="5m", help="Fit the whole run into this time.")
 @option("--patience", type=int, metavar="N", help="Stop after N epochs with no better validation.")
 @option("--batch-size", type=int, help="Pictures in each step.")
-@option("--optimizer", type=_one_of("muon", "adamw", "sgd"), help="muon leaves some layers to AdamW.")
+@option("--optimizer", type=_one_of("muon", "adamw", "sgd"), help="muon leaves some to AdamW.")
 @option("--lr", type=float, help="The peak learning rate; the other layers' rates keep in step.")
-@option("--label-smoothing", type=float, metavar="SHARE", help="Spread this share over all classes.")
+@option("--label-smoothing", type=float, metavar="SHARE", help="Spread this over all classes.")
 @option("--augment", type=_one_of("none", "light", "strong"), help="How far to vary the pictures.")
 @option("--mirror/--no-mirror", help="Whether a mirrored picture keeps its label.  "
         "[default: only if the reader says so]")
@@ -55,7 +56,8 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @options.place
 @option("--precision", type=_one_of("auto", "float32", "float16"),
         help="Of a GPU's training steps.  [default: float16 on a card with tensor cores]")
-@option("--processes", type=int, metavar="N", help="Divide each batch among N GPUs, or CPU processes.")
+@option("--processes", type=int, metavar="N",
+        help="Divide each batch among N GPUs, or CPU processes.")
 @options.threads
 @option("--lowering", type=_one_of("tuned", "plain"), help="plain uses Paddle's stock layers.")
 @options.as_json

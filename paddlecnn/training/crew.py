@@ -47,9 +47,7 @@ class Crew:
     def _check_others(self) -> None:
         for rank, worker in enumerate(self._workers[1:], start=1):
             try:
-                with suppress(
-                    EOFError, LostContact, Stopped
-                ):  # The first worker will report these.
+                with suppress(EOFError, LostContact, Stopped):  # The first will report these.
                     while worker.waiting():
                         worker.receive()
             except PaddleCNNError as error:

@@ -14,18 +14,19 @@ from paddlecnn.store.model_dir import PARAMETERS, PROGRAMS, RECORD
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint
 
+RUNS = Path("runs")
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 
 
 def new_folder(model: str) -> Path:
     """A folder under runs/ that no other run has."""
     name = "".join(c if c.isalnum() else "-" for c in Path(model).name)
-    with _writing_to(Path("runs")):
-        Path("runs").mkdir(exist_ok=True)
+    with _writing_to(RUNS):
+        RUNS.mkdir(exist_ok=True)
     stem = f"{name}-{time.strftime('%Y%m%d-%H%M%S')}"
     for suffix in itertools.chain([""], (f"-{number}" for number in itertools.count(2))):
-        with _writing_to(Path("runs")), suppress(FileExistsError):
-            (folder := Path("runs", stem + suffix)).mkdir()
+        with _writing_to(RUNS), suppress(FileExistsError):
+            (folder := RUNS / (stem + suffix)).mkdir()
             break
     return folder
 
@@ -57,6 +58,9 @@ def claimed(out: Path, resume: bool, ours: bool = False) -> Iterator[None]:
             shutil.rmtree(working, ignore_errors=True)
         elif not (out / checkpoint.FILE).exists() and _contents(out) == {checkpoint.FOLDER}:
             shutil.rmtree(out if ours else working, ignore_errors=True)
+            if out.parent == RUNS:
+                with suppress(OSError):  # It goes only if it is empty.
+                    RUNS.rmdir()
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from paddlecnn.backend.lowering import Factory
 from paddlecnn.data.dataset import Dataset
 from paddlecnn.data.decode import Preprocessing
 from paddlecnn.data.pictures import Notify
@@ -17,7 +16,7 @@ from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph import ops
 from paddlecnn.graph.declarations import Pretrained, Tutorial
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.registry.models import LoadedModel, factory_for
+from paddlecnn.registry.models import LayerFactory, LoadedModel, factory_for
 from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import ModelRecord
 from paddlecnn.store.pretrained import load_pretrained
@@ -39,7 +38,7 @@ class Job:
     weights: Weights
     """The weights that are given. Any others are drawn."""
     tutorial: Tutorial | None = None
-    factory: Factory | None = None
+    factory: LayerFactory | None = None
     resumed: bool = False
 
 

@@ -133,7 +133,8 @@ def _resumed_options(given: Mapping[str, Any], saved: TrainOptions) -> TrainOpti
     options = parse_options({**given, "processes": 1} if launched() else given, saved)
     for name in sorted(given.keys() - set(MACHINE_OPTIONS)):
         if (new := getattr(options, name)) != (old := getattr(saved, name)):
-            began = f"with {flag(name)} {old}" if old is not None else f"without {flag(name)}"
+            absent = old is None or old is False or old == {}
+            began = f"without {flag(name)}" if absent else f"with {flag(name)} {old}"
             raise UsageError(f"This run began {began}, and cannot resume with {new}. Leave it out.")
     return options
 

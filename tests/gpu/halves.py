@@ -1,7 +1,10 @@
-"""The mixed-precision lowering in forms that a CPU can run."""
+"""Stand-ins for a card: the mixed-precision lowering in forms that a CPU can run."""
+
+import os
 
 from paddlecnn.backend.mixed import MixedLowering
 from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.trial import Trial
 
 
 class InFloat32(MixedLowering):
@@ -19,3 +22,10 @@ class Emulated(MixedLowering):
 
     def _apply(self, node, inputs, own):
         return self.narrow(super()._apply(node, inputs, own))
+
+
+class Crashing(Trial):
+    def fault(self, place, lowering):
+        if lowering == "mixed":
+            os.abort()
+        return super().fault(place, lowering)

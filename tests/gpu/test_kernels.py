@@ -4,19 +4,20 @@ import subprocess
 import sys
 from importlib import metadata
 
+import numpy as np
 import pytest
 from inference.networks import every_op
 
 from paddlecnn.backend.choice import make_lowering
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
+from paddlecnn.backend.saving import save_inference
 from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import paddle
 from paddlecnn.backend.team import Team
 from paddlecnn.backend.trainer import Trainer
-from paddlecnn.backend.versions import PADDLE_3
+from paddlecnn.backend.versions import PADDLE_3, static_mode
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.rewrites import fold_batch_norms
-from paddlecnn.graph.weights import initial_weights
 from paddlecnn.registry.models import load_model
 
 pytestmark = pytest.mark.skipif(
@@ -39,7 +40,7 @@ def kernels():
 
 def missing_kernels(program, kernels):
     block, missing = program.global_block(), set()
-    for op in block.ops:
+    for op in (op for op in block.ops if op.type not in ("feed", "fetch")):
         inputs = [name for slot in DECIDING if slot in op.input_names for name in op.input(slot)]
         variable = block.var((inputs or op.input_arg_names or op.output_arg_names)[0])
         dtype = paddle.base.data_feeder.convert_dtype(variable.dtype)
@@ -67,29 +68,29 @@ def programs(graph, weights, lowering):
 
 @pytest.mark.parametrize("name", [*sorted(BUILT_INS), "every op"])
 def test_every_op_has_a_gpu_kernel_for_its_type(name, kernels, tmp_path):
-    from paddlecnn.backend.saving import save_inference
-
     if name == "every op":
         graph = build_graph(every_op, (3, 9, 11), 10)
     else:
         model = load_model(name)
-        graph = model.build((3, *(min(side, 67) for side in model.info.input[1:])), 10)
+        side = 67 if name == "alexnet" else min(32, *model.info.input[1:])
+        graph = model.build((3, side, side), 10)
     graph = graph.normalized((0.4, 0.5, 0.6), (0.3, 0.2, 0.25))
-    weights = initial_weights(graph, 0)
+    weights = {name: np.ones(p.shape, np.float32) for name, p in graph.parameters.items()}
     for lowering in ("mixed", "plain"):
         for program in programs(graph, weights, lowering):
             assert missing_kernels(program, kernels) == set()
             halves = [v for v in program.list_vars() if v.dtype == paddle.float16]
             assert bool(halves) == (lowering == "mixed")
     save_inference(graph, weights, tmp_path)
-    saved = paddle.static.deserialize_program((tmp_path / "inference.pdmodel").read_bytes())
-    assert {kind for kind, _ in missing_kernels(saved, kernels)} <= {"feed", "fetch"}
+    with static_mode():
+        saved = paddle.static.deserialize_program((tmp_path / "inference.pdmodel").read_bytes())
+    assert missing_kernels(saved, kernels) == set()
 
 
 def test_the_check_notices_a_missing_kernel(kernels):
     with Session().building() as program:
-        x = paddle.static.data("x", [2], "float16")
-        x.block.append_op("cholesky", {"X": paddle.reshape(x, [2, 1, 1])}, {"Out": x})
+        x = paddle.static.data("x", [2, 2], "float16")
+        x.block.append_op(type="cholesky", inputs={"X": x}, outputs={"Out": x})
     assert missing_kernels(program, kernels) == {("cholesky", "float16")}
 
 

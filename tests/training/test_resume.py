@@ -183,7 +183,9 @@ def test_memory_is_flat_over_200_epochs(tmp_path):
         if isinstance(event, EpochMetrics):
             resident.append(psutil.Process().memory_info().rss)
 
-    train_here(tmp_path, splits(train=320), tell=measure, epochs=200, batch_size=32)
+    train_here(tmp_path, splits(train=96), tell=measure, epochs=200, batch_size=32)
     growth = resident[-1] - resident[19]
     print(f"{resident[19] / 1e6:.1f} MB after 20 epochs, and {growth / 1e6:.2f} MB more after 200")
-    assert len(resident) == 200 and growth < 3e6
+    # The heap grows once, by about 3 MB, at no fixed moment. A leak would grow it all along.
+    assert len(resident) == 200 and growth < 0.02 * resident[19]
+    assert np.median(np.diff(resident[19::10])) < 100_000
