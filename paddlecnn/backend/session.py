@@ -30,7 +30,9 @@ class Session:
     @contextmanager
     def building(self) -> Iterator[Program]:
         """Record a new program. Its start-up program never runs: `write` sets the tensors."""
-        with static_mode(), paddle.utils.unique_name.guard():
+        # Ops that make a tensor from nothing would otherwise make it on the first GPU.
+        here = paddle.base.framework._dygraph_place_guard(self.place)
+        with static_mode(), here, paddle.utils.unique_name.guard():
             program = paddle.static.Program()
             with paddle.static.program_guard(program, paddle.static.Program()):
                 self._declared = {}
