@@ -4,6 +4,10 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
+
+from paddlecnn.backend import settings
+from paddlecnn.cli.main import main
 
 REFERENCE = os.environ.get("PADDLECNN_DATA")
 
@@ -31,7 +35,7 @@ def reference():
 
 @pytest.fixture(scope="session")
 def cli():
-    """Run the command in a new process, and check its exit status and that it kept its composure."""
+    """Run the command in a new process, and check its exit status and that no traceback shows."""
 
     def run(*arguments, status=0, cwd=None, env=None):
         result = subprocess.run(
@@ -47,3 +51,16 @@ def cli():
         return result
 
     return run
+
+
+@pytest.fixture
+def run():
+    """Like `cli`, but in this process, which has Paddle imported already."""
+
+    def invoke(*arguments, status=0):
+        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    yield invoke
+    settings.configure()

@@ -14,8 +14,8 @@ from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
 
-VALUES_PER_THREAD = 2**21
-"""A batch's largest map has about this many values for each thread, to stay in the cache."""
+VALUES_PER_THREAD = 2**23
+"""A batch's largest map has about this many values for each thread."""
 
 
 class Forward:

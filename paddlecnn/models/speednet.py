@@ -30,7 +30,9 @@ def speednet(
 ) -> Tensor:
     """A whitening network that learns small pictures in the least time."""
     # A 2x2 patch has 4 directions a channel. Each comes with both signs, so GELU loses nothing.
-    x = net.conv(images, 8 * images.channels, 2, init=Whitening(), trainable="bias", name="whiten")
+    x = net.conv(
+        images, 8 * images.channels, 2, bias=False, init=Whitening(), trainable=False, name="whiten"
+    )
     x = net.gelu(x)
     for number, width in enumerate(widths or WIDTHS[size], start=1):
         with net.scope(f"group{number}"):

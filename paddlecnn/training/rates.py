@@ -24,14 +24,14 @@ def choose_rules(
 
     # A step's length as a share of the weight's own. Steps add up like a random walk, so a run
     # covers the same ground whatever its length.
-    pace = min(0.15, 2.6 / sqrt(steps)) * gentleness
+    pace = min(0.2, 2.6 / sqrt(steps)) * gentleness
     paces = {
         name: pace if _is_normalized(graph, p.node) else pace * 0.4
         for name, p in graph.parameters.items()
         if p.trainable and len(p.shape) > 1 and weights[name].any()
     }
     orthogonal = [] if options.optimizer == "adamw" else _affordable(graph, list(paces), batch_size)
-    adam_rate = 0.05 * pace
+    adam_rate = 0.3 * pace
     lr = max((paces[name] for name in orthogonal), default=adam_rate)
     factor = (options.lr or lr) / lr
 

@@ -7,7 +7,7 @@ import numpy as np
 from paddlecnn.backend.objective import SGD, Adam, Objective
 from paddlecnn.data.augment import Augmentation
 from paddlecnn.data.batches import Batching
-from paddlecnn.data.prepare import PreparedData
+from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.training.options import TrainOptions
@@ -54,10 +54,10 @@ def auto_plan(graph: Graph, weights: Weights, data: PreparedData, options: Train
     mirror = data.mirror if options.mirror is None else options.mirror
     mirror = mirror and (options.augment != "none" or bool(options.mirror))
     strength = options.augment or (
-        "none" if expected < 2.5 else "light" if expected < 15 else "strong"
+        "none" if expected < 2.5 else "light" if expected < 25 else "strong"
     )
     # Smoothing distorts probabilities, and without a validation split nothing can correct them.
-    smoothing = 0.1 if data.validation else 0.0
+    smoothing = 0.1 if len(data.validation or ()) >= LEAST_VALIDATION else 0.0
     if options.label_smoothing is not None:
         smoothing = options.label_smoothing
     default, rules = choose_rules(graph, weights, options, size, steps)

@@ -4,14 +4,11 @@ import tempfile
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from inference.networks import untrained
 from inference.shapes import CLASSES, draw_shapes, shape_finder
 from PIL import Image
 
 import paddlecnn
-from paddlecnn.backend import settings
-from paddlecnn.cli.main import main
 
 
 @pytest.fixture(scope="session")
@@ -54,19 +51,6 @@ def photos(tmp_path):
         coarse.resize((64, 48)).save(folder / name)
     (folder / "notes.txt").write_text("not a picture")
     return folder
-
-
-@pytest.fixture
-def run():
-    """Like `cli`, but in this process, which has Paddle imported already."""
-
-    def invoke(*arguments, status=0):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    yield invoke
-    settings.configure()
 
 
 @pytest.fixture(scope="session")

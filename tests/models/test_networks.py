@@ -39,7 +39,7 @@ PINNED = {
     "mobilenetv3-small": "6ef9655803d9",
     "resnet18": "2f663a174b9c",
     "resnet50": "e4b25bf41c15",
-    "speednet": "c09486688c7a",
+    "speednet": "606595aa2079",
     "vgg-mini": "bb284a0d8b85",
     "vgg13": "efb1f85b4644",
 }

@@ -4,9 +4,6 @@ import sys
 import textwrap
 
 import pytest
-from click.testing import CliRunner
-
-from paddlecnn.cli.main import main
 
 
 @pytest.fixture
@@ -44,15 +41,3 @@ def install(site):
         return site / f"{module}.py"
 
     return write
-
-
-@pytest.fixture
-def run():
-    """Run the command in this process, and check its exit status."""
-
-    def invoke(*arguments, status=0):
-        result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
-        assert result.exit_code == status, result.output
-        return result
-
-    return invoke
