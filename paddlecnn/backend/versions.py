@@ -30,7 +30,7 @@ def share_constants(program: Any) -> None:
     block = program.global_block()
     for op in block.ops:
         if op.name() in ("pd_op.full", "pd_op.full_int_array") and prod(op.result(0).shape) < 8:
-            kept = first.setdefault(f"{op.name()}{op.attrs()}", op.result(0))
+            kept: Variable = first.setdefault(f"{op.name()}{op.attrs()}", op.result(0))
             if not kept.is_same(op.result(0)):
                 op.result(0).replace_all_uses_with(kept)
                 block.remove_op(op)

@@ -59,5 +59,6 @@ def test_lenet_learns_mnist_as_well_in_half_precision(tmp_path, reference, emula
     full = train_here(tmp_path / "full", **options)
     monkeypatch.setattr(trainee, "sound_lowering", lambda *_: "mixed")
     half = train_here(tmp_path / "half", **options)
+    print(f"{half.test.accuracy:.1%} in float16, and {full.test.accuracy:.1%} in float32")
     assert half.test.accuracy > max(0.94, full.test.accuracy - 0.015)
     assert not np.array_equal(half.weights["head.weight"], full.weights["head.weight"])
