@@ -82,7 +82,7 @@ def _draw(init: Init, shape: ops.Shape, random: np.random.Generator) -> Array:
         case Identity() if len(shape) > 1:
             values, passed = uniform(sqrt(1 / fan_in)), np.arange(min(shape[:2]))
             values[passed] = 0
-            centre = np.ravel_multi_index([side // 2 for side in shape[2:]] or [0], shape[2:] or [1])
+            centre = shape[2] // 2 * shape[3] + shape[3] // 2 if len(shape) == 4 else 0
             values.reshape(*shape[:2], -1)[passed, passed, centre] = 1
             return values
     raise PaddleCNNError(f"{init} cannot draw a parameter of shape {ops.format_shape(shape)}.")

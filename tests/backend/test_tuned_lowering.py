@@ -79,7 +79,7 @@ def pool(net, x, random):
 
 
 def arithmetic(net, x, random):
-    _, height, width = x.shape
+    height = x.shape[1]
     gain = net.parameter((x.channels, 1, 1), init=Normal(1.0))
     rows = net.parameter((1, height, 1), init=Normal(1.0))
     gate = net.sigmoid(net.conv(x, 1, 1)) + 0.5

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from training.tiny import pictures, splits, tiny, train_here
 
 from paddlecnn.backend.objective import Adam, Muon
 from paddlecnn.data.augment import Augmentation
@@ -16,7 +17,6 @@ from paddlecnn.training.inputs import choose_input
 from paddlecnn.training.options import parse_options
 from paddlecnn.training.recipes import auto_plan, default_epochs, tutorial_plan
 from paddlecnn.training.scoring import fit_temperature
-from training.tiny import pictures, splits, tiny, train_here
 
 
 def blank(count, shape=(32, 32), classes=2):
