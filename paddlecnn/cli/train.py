@@ -92,7 +92,7 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
                 "test_count": test.count,
                 "balanced_accuracy": test.balanced_accuracy,
                 "calibration_error": test.calibration_error,
-                "validation_accuracy": result.history.epochs[-1].validation_accuracy,
+                "validation_accuracy": result.validation_accuracy,
                 "mirror_views": mirrored,
                 "single_view_accuracy": result.single_view_accuracy,
             }

@@ -52,8 +52,8 @@ class Loop:
         self._steps_here = 0
         self._half = lowering == "mixed"
 
-    def train(self) -> Weights:
-        """Run to the end of the plan, and return the weights to keep."""
+    def train(self) -> tuple[Weights, int]:
+        """Run to the plan's end. Returns the weights to keep, and their epoch; 0 is the head's."""
         position = self.position
         coming = prefetched(self.batches.__getitem__, itertools.count(position.step))
         with closing(coming):
@@ -73,7 +73,12 @@ class Loop:
                 if stopping:
                     self.station.team.any(True)  # No rank ends the job before the save is done.
                     raise Stopped(f"Stopped on request, after step {position.step:,}.")
-        return self._weights_to_keep()
+        last = self.trainer.weights()
+        if not self._best_beats(last):
+            return last, len(position.history.epochs)
+        which = f"epoch {position.best_epoch}" if position.best_epoch else "the head alone"
+        self.tell(f"Keeping {which}, which validated best.")
+        return self.best, position.best_epoch
 
     def _agree(self) -> bool:
         """Every rank takes the leader's clock, and stops if any was asked to."""
@@ -178,19 +183,15 @@ class Loop:
         position.history.epochs.append(metrics)
         self.tell(metrics)
 
-    def _weights_to_keep(self) -> Weights:
-        last, position, validation = self.trainer.weights(), self.position, self.data.validation
+    def _best_beats(self, last: Weights) -> bool:
+        position, validation = self.position, self.data.validation
         chooses = (self.plan.keep_best and self.scorer.can_choose) or self.plan.patience
         if not (chooses and validation and position.best_score is not None):
-            return last
+            return False
         if position.best_epoch == len(position.history.epochs):
-            return last
+            return False
         score = self.scorer.score(self.scorer.evaluate(last, validation))
-        if position.done < 1 or clearly_better(position.best_score, score, len(validation)):
-            which = f"epoch {position.best_epoch}" if position.best_epoch else "the head alone"
-            self.tell(f"Keeping {which}, which validated best.")
-            return self.best
-        return last
+        return position.done < 1 or clearly_better(position.best_score, score, len(validation))
 
     def _tell_progress(self) -> None:
         position, steps = self.position, self.position.history.steps[-5:]

@@ -15,6 +15,7 @@ class Outcome:
     history: History
     test: Evaluation
     single_view_accuracy: float
+    validation_accuracy: float | None
     choices: dict[str, str]
     """The recipe's choices, in words."""
     environment: dict[str, Any]

@@ -36,6 +36,8 @@ class TrainResult:
     test_accuracy: float
     """With mirrored views, if they were asked for."""
     single_view_accuracy: float
+    validation_accuracy: float | None
+    """Of the saved weights, which may be an earlier epoch's; with a single view."""
     mirror_views: bool
     train_seconds: float
     evaluation: Evaluation = field(repr=False)
@@ -113,6 +115,7 @@ def train(
         path,
         outcome.test.accuracy,
         outcome.single_view_accuracy,
+        outcome.validation_accuracy,
         chosen.mirror_views,
         outcome.seconds,
         outcome.test,

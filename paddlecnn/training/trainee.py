@@ -64,14 +64,15 @@ class Trainee:
         self._check_memory(self.graph, run.plan.batching.size)
         weights = {name: tensors[name] for name in self.graph.parameters}
         lowering = sound_lowering(job, self.station, self.graph, weights, run.plan.objective)
-        weights = Loop(job, run, tensors, self.scorer, lowering).train()
+        weights, epoch = Loop(job, run, tensors, self.scorer, lowering).train()
 
         views, data = job.options.mirror_views, job.data
         validation = None
-        if run.plan.calibrate and data.validation:
+        if data.validation:
             validation = self.scorer.logits(weights, data.validation, views)
         test = self.scorer.logits(weights, data.test, views)
-        return self._outcome(weights, run.position.history, validation, test, choices)
+        history, calibrate = run.position.history, run.plan.calibrate
+        return self._outcome(weights, history, epoch, validation, test, choices, calibrate)
 
     def _check_memory(self, graph: Graph, batch_size: int) -> None:
         here = self.station
@@ -163,7 +164,7 @@ class Trainee:
             steps, [EpochMetrics(1, last.step, seconds, last.loss, last.accuracy, accuracy)]
         )
         return self._outcome(
-            self.weights, history, validation, logits(data.test), {"fine-tune": "head"}
+            self.weights, history, 1, validation, logits(data.test), {"fine-tune": "head"}
         )
 
     def _watcher(self) -> Callable[[float], None]:
@@ -182,16 +183,23 @@ class Trainee:
         self,
         weights: Weights,
         history: History,
+        epoch: int,
         validation: Array | None,
         test: Array,
         choices: dict[str, str],
+        calibrate: bool = True,
     ) -> Outcome:
-        data, temperature = self.job.data, 1.0
-        if validation is not None and data.validation and self.scorer.can_choose:
-            temperature = fit_temperature(validation, data.validation.labels)
+        """`validation` and `test` are the logits of these weights, which are those of `epoch`."""
+        data, temperature, validated = self.job.data, 1.0, None
+        if validation is not None and data.validation:
+            validated = self.scorer.evaluation(validation[:1], data.validation).accuracy
+            if calibrate and self.scorer.can_choose:
+                temperature = fit_temperature(validation, data.validation.labels)
         single_view = self.scorer.evaluation(test[:1], data.test).accuracy
-        if not data.validation:
-            history.epochs[-1] = replace(history.epochs[-1], test_accuracy=single_view)
+        if epoch:
+            history.epochs[epoch - 1] = replace(
+                history.epochs[epoch - 1], test_accuracy=single_view
+            )
         environment = {
             "paddle": VERSION,
             "place": self.station.place,
@@ -200,5 +208,6 @@ class Trainee:
         }
         evaluation = self.scorer.evaluation(test, data.test, temperature)
         return Outcome(
-            self.graph, weights, temperature, history, evaluation, single_view, choices, environment
-        )
+            self.graph, weights, temperature, history, evaluation, single_view, validated, choices,
+            environment,
+        )  # fmt: skip

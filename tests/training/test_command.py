@@ -83,12 +83,16 @@ def test_patience_stops_early_and_keeps_the_best_epoch(tmp_path):
     outcome = train_here(tmp_path, splits(validation=30), epochs=200, patience=2)
     scores = [epoch.validation_accuracy for epoch in outcome.history.epochs]
     assert len(scores) == np.argmax(scores) + 3 < 200
+    assert outcome.validation_accuracy == max(scores)
+    tested = [epoch.test_accuracy for epoch in outcome.history.epochs]
+    assert tested == [*[None] * np.argmax(scores), outcome.test.accuracy, None, None]
 
 
 @pytest.mark.parametrize("count", [99, 100])
 def test_nothing_is_chosen_by_a_small_validation_split(tmp_path, count):
     outcome = train_here(tmp_path, splits(validation=count), epochs=1)
     assert (outcome.temperature == 1) == (count < 100)
+    assert outcome.history.epochs[-1].test_accuracy == outcome.test.accuracy
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
