@@ -2,9 +2,10 @@
 
 import io
 import os
+import struct
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Annotated, Literal
@@ -163,7 +164,9 @@ def _upright(
     else:
         plain, peak = formats.narrowed(wide, depth, image.info.get("transparency"))
     image.load()  # First, since Pillow turns a TIFF itself as it loads, and then drops the tag.
-    turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    turn = None
+    with suppress(SyntaxError, struct.error):  # Viewers show a picture whose EXIF is damaged.
+        turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
     return (plain if turn is None else plain.transpose(turn)), size, peak
 
 

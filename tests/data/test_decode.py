@@ -59,6 +59,16 @@ def test_exif_orientation_is_applied_once(format, orientation):
     )
 
 
+@pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
+@pytest.mark.parametrize("exif", [b"not a TIFF header", b"II*\0"])
+def test_damaged_exif_does_not_spoil_the_picture(format, exif):
+    clean, damaged = (
+        decode(encoded(noise("a"), format, dpi=(72, 72), **more), TINY)
+        for more in ({}, {"exif": b"Exif\0\0" + exif})
+    )
+    np.testing.assert_array_equal(damaged, clean)
+
+
 @pytest.mark.parametrize("format", ["png", "tiff", "ppm"])
 def test_sixteen_bit_grey_is_scaled_by_depth(format):
     grey = PICTURE[..., 0]
