@@ -37,6 +37,7 @@ class _Columns:
     label: int | None
     split: int | None
     width: int
+    label_header: str
 
 
 def _tables(path: Path) -> list[Path]:
@@ -51,8 +52,15 @@ def _files(path: Path, notes: list[str]) -> dict[str, Path]:
     tables = _tables(path)
     files = split_files(path, tables, notes)
     others = [file for file in tables if not split_of_file(file.name)]
-    others = [file for file in others if "label" in file.name.lower()] or others
+    named = [file for file in others if "label" in file.name.lower()]
+    others = named or [file for file in others if not _is_predictions(file)]
     return files if "train" in files or len(others) != 1 else {"train": others[0]} | files
+
+
+def _is_predictions(file: Path) -> bool:
+    """Whether `infer --csv` or `eval --csv` wrote it. Its labels are a model's guesses."""
+    with file.open("rb") as content:
+        return re.search(rb"path,(truth,)?label,probability", content.readline(100)) is not None
 
 
 def _has_table(path: Path) -> bool:
@@ -92,11 +100,14 @@ def table(
     folder = next(iter(files.values())).parent
     locator = Locator(folder, root)
     entries: dict[str, list[Entry]] = {}
-    for split, file in files.items():
+    trained_on = ""
+    for split, file in sorted(files.items(), key=lambda item: item[0] != "train"):
         lines = _lines(file, encoding, notes)
         head = list(islice(lines, _LOOKED_AT))
         place = split_of_file(file.name) or ""
-        columns, start = _columns(file, head, locator, place, path_column, label_column, notes)
+        wanted = label_column or (trained_on if place == "test" else "")
+        columns, start = _columns(file, head, locator, place, path_column, wanted, notes)
+        trained_on = trained_on or columns.label_header
         for role, entry in _entries(file, chain(head[start:], lines), columns, locator, notes):
             entries.setdefault(role or split, []).append(entry)
     return labelled(
@@ -156,13 +167,15 @@ def _columns(
     locator: Locator,
     split: str,
     path_column: str | None,
-    label_column: str | None,
+    label_column: str,
     notes: list[str],
 ) -> tuple[_Columns, int]:
     """Which column is which, and how many rows of titles and header come before the pictures."""
     if not head:
         raise PaddleCNNError(f"{file} is empty. It needs a row for each picture.")
-    path = _chosen(file, head, path_column) if path_column else _path_column(head, locator, split)
+    path = _chosen(head, path_column) if path_column else _path_column(head, locator, split)
+    if path_column and path is None:
+        raise _no_column(file, path_column)
     cells = [_cell(row, path) for _, row in head]
     pictures = (i for i, c in enumerate(cells) if is_image_name(c) or locator.matches(c, split))
     start = next(pictures, None)
@@ -188,9 +201,13 @@ def _columns(
     others = [
         c for c in filled if c not in (path, split_column) and (_cell(header, c) or not header)
     ]
-    others = [c for c in _named(header, _LABEL_HEADERS) if c != path][:1] or others
-    if label_column:
-        others = [_chosen(file, head, label_column)]
+    usual = [c for c in _named(header, _LABEL_HEADERS) if c != path][:1]
+    if label_column and (column := _chosen(head, label_column)) is not None:
+        others = [column]
+    elif label_column and split != "test":
+        raise _no_column(file, label_column)
+    else:  # A competition's test table has the training table's columns, less the label.
+        others = usual or ([] if label_column and header else others)
     if len(others) > 1 and split != "test":
         choices = ", ".join(quoted(_cell(header, c)) if header else str(c + 1) for c in others[:12])
         raise PaddleCNNError(
@@ -198,16 +215,21 @@ def _columns(
             "Choose with `-D label_column=COLUMN`."
         )
     width = max(len(header or body[0]), path + 1)
-    return _Columns(path, others[0] if len(others) == 1 else None, split_column, width), start
+    label = others[0] if len(others) == 1 else None
+    return _Columns(path, label, split_column, width, _cell(header, label)), start
 
 
-def _chosen(file: Path, head: Sequence[Line], wanted: str) -> int:
+def _chosen(head: Sequence[Line], wanted: str) -> int | None:
     if re.fullmatch("[1-9][0-9]{0,3}", wanted):
         return int(wanted) - 1
     for _, cells in head:
         if wanted.lower() in (keys := [cell.lower() for cell in cells]):
             return keys.index(wanted.lower())
-    raise PaddleCNNError(
+    return None
+
+
+def _no_column(file: Path, wanted: str) -> PaddleCNNError:
+    return PaddleCNNError(
         f"{file} has no column {quoted(wanted)}. Give a header or a number from 1."
     )
 

@@ -172,6 +172,21 @@ def test_kaggle_ids_are_not_confused_with_row_numbers(tmp_path):
     assert "1 unlabelled test" in " ".join(open_dataset(tmp_path).notes)
 
 
+@pytest.mark.parametrize("options", [{}, {"label_column": "kind"}])
+def test_a_test_table_without_the_label_column_is_unlabelled(pets, options):
+    write(pets / "train.csv", "file,kind\ncat/1.jpg,cat\ndog/1.jpg,dog\n")
+    write(pets / "test.csv", "file,width\ncat/a b.jpg,640\n")
+    assert list(contents(pets, **options)) == ["train"]
+    write(pets / "test.csv", "file,width,kind\ncat/a b.jpg,640,cat\n")
+    assert contents(pets, **options)["test"] == {"cat/a b.jpg": "cat"}
+
+
+@pytest.mark.parametrize("option", ["path_column", "label_column"])
+def test_a_chosen_column_must_be_there(pets, option):
+    with pytest.raises(PaddleCNNError, match="no column 'kind'"):
+        open_dataset(write(pets / "train.csv", CSV), {option: "kind"})
+
+
 def test_a_split_column_and_a_chosen_label_column(pets):
     text = "file,kind,owner,split\ncat/1.jpg,cat,li,train\ndog/1.jpg,cat,bo,Test\n"
     dataset = open_dataset(write(pets / "all.csv", text), {"label_column": "kind"})
