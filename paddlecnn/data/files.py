@@ -9,7 +9,9 @@ IMAGE_SUFFIXES = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".avif",
     ".heic", ".heif", ".ppm", ".pgm", ".pbm", ".pnm", ".psd",
 )  # fmt: skip
-_SYSTEM_FOLDERS = {"__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information"}
+_SYSTEM_FOLDERS = {
+    "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found",
+}  # fmt: skip
 _DIGITS = re.compile("[0-9]+")
 
 
@@ -44,6 +46,8 @@ def walk_images(folder: str | Path) -> Iterator[str]:
         here = Path(folder, prefix).resolve()
         if here not in above:  # Links are followed, but not round in a circle.
             folders, files = list_folder(here)
+            if "curves.png" in files and "metrics.csv" in files:
+                files.remove("curves.png")  # `train --data .` writes runs/ among the classes.
             yield from (prefix + name for name in files if is_image_name(name))
             pending += [(f"{prefix}{name}/", above | {here}) for name in reversed(folders)]
 

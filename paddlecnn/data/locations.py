@@ -9,16 +9,11 @@ from paddlecnn.data.record import DataRecord
 from paddlecnn.system import cache_folder
 
 
-def remember(record: DataRecord, spec: str | Path) -> None:
-    """Note the `--data` value of a run, in a form that works from any folder."""
-    text, prefix = str(spec), f"{record.reader}:"
-    if text.startswith(prefix) and not Path(text).exists():
-        text = prefix + str(Path(text.removeprefix(prefix)).expanduser().absolute())
-    elif text != record.reader and Path(text).expanduser().exists():
-        text = str(Path(text).expanduser().absolute())
+def remember(record: DataRecord, spec: str) -> None:
+    """Note a run's `LoadedReader.spec`, which finds its data from any folder."""
     with suppress(OSError):  # Without the note, `eval` only has to be given --data.
         _note(record).parent.mkdir(parents=True, exist_ok=True)
-        _note(record).write_text(json.dumps(text), encoding="utf-8")
+        _note(record).write_text(json.dumps(spec), encoding="utf-8")
 
 
 def recall(record: DataRecord) -> str | None:

@@ -10,13 +10,11 @@ from paddlecnn.data.dataset import Dataset, listed
 from paddlecnn.data.decode import Preprocessing
 from paddlecnn.data.formats import depth_for
 from paddlecnn.data.hashing import text_hash
-from paddlecnn.data.heldout import held_out, reporting_split
+from paddlecnn.data.heldout import reporting_split
 from paddlecnn.data.pictures import Indices, Notify, Pictures, labels_of, load, report_unreadable
 from paddlecnn.data.record import DataRecord, make_record
 from paddlecnn.data.splits import bundles, choose
 from paddlecnn.errors import PaddleCNNError, UsageError
-
-__all__ = ["DataRecord", "Pictures", "PreparedData", "held_out", "prepare"]
 
 SHARE = 0.1
 LEAST_VALIDATION = 100
@@ -111,7 +109,8 @@ def check_trainable(dataset: Dataset) -> None:
     if len(used) < 2:
         raise PaddleCNNError(
             f"Found {dataset.layout} with only one class, '{dataset.classes[used[0]]}'. "
-            "A classifier needs at least two: put each class's pictures in a folder of its own."
+            "A classifier needs at least two: put each class's pictures in a folder of its own, "
+            "or, if the classes are inside that one, give it as the data."
         )
 
 

@@ -35,18 +35,20 @@ def folders(path: Path, *, splits: bool = True) -> Dataset:
     notes: list[str] = []
     roots = split_folders(path, notes) if splits else {"train": path}
     rows = {split: _class_rows(folder, path, notes) for split, folder in roots.items()}
-    train = roots.get("train")
-    if train and not rows["train"]:
-        others = _taken_for_split(train, list_folder(train)[1])
+    split = next(name for name in ("train", "validation", "test") if name in roots)
+    first = roots[split]
+    beside = [] if first == path else _taken_for_split(first, list_folder(first)[1])
+    if not rows[split] and (split != "test" or len(beside) == 1):
         raise PaddleCNNError(
-            f"{train} is taken for the training split, but has no class folders. If it is a class "
-            f"like '{others[0]}', add `-D splits=false`."
-            if others
-            else f"{train} has no class folders. Put each class's pictures in a folder of its own."
+            f"{first} is taken for the {split} split, but has no class folders. If it is a class "
+            f"like '{beside[0]}', add `-D splits=false`."
+            if beside
+            else f"{first} has no class folders. Put each class's pictures in a folder of its own."
         )
-    if train and train != path and split_of(train.name):
-        strays = [name for name in _filled(train.parent) if not split_of(name)]
-        notes += [f"Passing over {name}/, which is not a split." for name in strays]
+    if split != "train" and len(beside) > 1:  # As in cat/, dog/ and test/.
+        rows["train"] = _class_rows(first.parent, path, notes, beside)
+    else:
+        notes += [f"Passing over {name}/, which is not a split." for name in beside]
     return Dataset.from_names(rows, layout="class folders", notes=notes)
 
 
@@ -62,7 +64,9 @@ def _taken_for_split(folder: Path, files: list[str]) -> list[str]:
     return [name for name in _filled(folder.parent) if not split_of(name)]
 
 
-def _class_rows(folder: Path, top: Path, notes: list[str]) -> list[Row]:
+def _class_rows(
+    folder: Path, top: Path, notes: list[str], only: list[str] | None = None
+) -> list[Row]:
     names, files = list_folder(folder)
     prefix = "".join(f"{part}/" for part in folder.relative_to(top).parts)
     if loose := sum(map(is_image_name, files)):
@@ -71,9 +75,11 @@ def _class_rows(folder: Path, top: Path, notes: list[str]) -> list[Row]:
         notes.append(f"Skipping {folder / names[0]}, whose pictures are unlabelled.")
         return []
     rows: list[Row] = []
-    for name in names:
+    for name in only or names:
         start, before = f"{folder / name}/", len(rows)
         rows += ((start + file, name, f"{prefix}{name}/{file}") for file in walk_images(start))
         if len(rows) == before:
             notes.append(f"Passing over {prefix}{name}/, which has no pictures.")
+    if deep := next((row for row in rows if row[2].count("/") > prefix.count("/") + 1), None):
+        notes.append(f"Deeper folders are not classes or splits: {deep[2]} counts as '{deep[1]}'.")
     return rows

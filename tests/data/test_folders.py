@@ -72,11 +72,29 @@ def test_an_unlabelled_test_folder_is_skipped_aloud(tmp_path, unlabelled, names)
     assert "unlabelled" in " ".join(dataset.notes)
 
 
-def test_a_class_called_train_needs_an_option(tmp_path):
-    class_folders(tmp_path, bus=1, car=1, train=1)
+def test_a_test_folder_beside_the_classes(tmp_path):
+    dataset = open_dataset(tree(tmp_path, "cat/1.jpg", "dog/1.jpg", "test/1.jpg"))
+    assert (dataset.classes, list(dataset.splits)) == (["cat", "dog"], ["train"])
+    assert "1 unlabelled" in dataset.notes[0]
+    assert contents(tree(tmp_path, "test/dog/2.jpg"))["test"] == {"test/dog/2.jpg": "dog"}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("bus", "car", "train"), ("control", "test"), ("expired", "invalid", "valid")],
+)
+def test_a_class_called_like_a_split_needs_an_option(tmp_path, names):
+    class_folders(tmp_path, **dict.fromkeys(names, 1))
     with pytest.raises(PaddleCNNError, match="splits=false"):
         open_dataset(tmp_path)
-    assert open_dataset(tmp_path, {"splits": "false"}).classes == ["bus", "car", "train"]
+    assert open_dataset(tmp_path, {"splits": "false"}).classes == list(names)
+
+
+def test_deeper_folders_are_pointed_out(tmp_path):
+    dataset = open_dataset(tree(tmp_path, "cat/test/1.jpg", "cat/train/1.jpg", "dog/train/1.jpg"))
+    assert dataset.classes == ["cat", "dog"]
+    (note,) = dataset.notes
+    assert "cat/test/1.jpg counts as 'cat'" in note
 
 
 def test_a_class_called_train_inside_a_split(tmp_path):
@@ -108,6 +126,7 @@ def test_labels_in_names(tmp_path):
         (["1.jpg", "2.jpg"], "paddlecnn infer"),
         (["cat/1.jpg", "cat/2.jpg"], "at least two"),
         (["train/cat/1.jpg", "train/cat/2.jpg"], "at least two"),
+        (["images/cat/1.jpg", "images/dog/1.jpg", "code/a.py"], "if the classes are inside"),
         (["test/cat/1.jpg", "test/dog/2.jpg"], "no pictures to train on"),
         ([f"IMG_202401{day:02}_1200.jpg" for day in range(20)], "these are not classes"),
     ],
@@ -128,3 +147,10 @@ def test_readers_are_asked_in_order(tmp_path):
     assert open_dataset(tmp_path).origin.reader == "csv"
     write(tmp_path / "train.txt", "a/0.png 0\nb/0.png 1\n")
     assert open_dataset(tmp_path).origin.reader == "lists"
+
+
+@pytest.mark.parametrize("header", ["path,label,probability", "path,truth,label,probability"])
+def test_our_own_predictions_are_not_taken_for_labels(tmp_path, header):
+    tree(tmp_path, "a.1.png", "b.1.png")
+    write(tmp_path / "out.csv", f"\ufeff{header}\na.1.png,b,0.9\nb.1.png,a,0.8\n")
+    assert contents(tmp_path) == {"train": {"a.1.png": "a", "b.1.png": "b"}}

@@ -8,11 +8,12 @@ import pytest
 from data.makers import ROUNDS, class_folders, encoded, noise, prepared, tree, write
 
 from paddlecnn.data import locations
-from paddlecnn.data.prepare import DataRecord, held_out
+from paddlecnn.data.heldout import held_out
+from paddlecnn.data.record import DataRecord
 from paddlecnn.data.splits import bundles, choose
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.plugin import Dataset, Sample, dataset_from_arrays
-from paddlecnn.registry.datasets import open_dataset
+from paddlecnn.registry.datasets import find_reader, open_dataset
 
 
 def arrays(**counts):
@@ -179,6 +180,6 @@ def test_a_place_is_recalled_from_any_folder(tmp_path, monkeypatch):
     record = prepared(class_folders(tmp_path / "pets", p=4, q=3))[0].record
     assert locations.recall(record) is None
     monkeypatch.chdir(tmp_path)
-    for prefix in ("", "folders:"):
-        locations.remember(record, f"{prefix}pets")
-        assert locations.recall(record) == f"{prefix}{tmp_path / 'pets'}"
+    for spec in ("pets", "folders:pets"):
+        locations.remember(record, find_reader(spec).spec)
+        assert locations.recall(record) == f"folders:{tmp_path / 'pets'}"
