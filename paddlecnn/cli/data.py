@@ -83,6 +83,8 @@ def _print_audit(result: Audit, most: int | None) -> None:
 @click.option("--count", type=click.IntRange(1, 144), default=25, show_default=True)
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train")
 @click.option("--model", help="Draw the pictures at the size that `train` gives this network.")
+@options.model_options
+@click.option("--pretrained", is_flag=True, help="The size is that of `train --pretrained`.")
 @options.input_shape
 @options.fit
 @_seed
@@ -94,6 +96,8 @@ def show(
     count: int,
     split: str,
     model: str | None,
+    model_options: dict[str, str],
+    pretrained: bool,
     input: tuple[int, int, int] | None,
     fit: Literal["stretch", "pad", "crop"] | None,
     seed: int,
@@ -113,7 +117,7 @@ def show(
         raise PaddleCNNError(f"{data} has no {split} split, only {', '.join(dataset.splits)}.")
     if model and not input:
         check_trainable(dataset)
-        input = choose_input(load_model(model), dataset, pretrained=False)
+        input = choose_input(load_model(model, model_options), dataset, pretrained)
     shape = input or (3, 64, 64)
     preprocessing = Preprocessing(shape, fit or "stretch")
     chosen = shrunk(dataset, split, count, seed)

@@ -11,6 +11,7 @@ from paddlecnn.plugin import Dataset, PaddleCNNError, list_folder
 from paddlecnn.readers.layout import check_labels
 from paddlecnn.readers.text import line_error, quoted, read_lines, unquoted
 
+# The first that is there serves, so what `data split` wrote wins over older names.
 _LABEL_FILES = ("label.txt", "labels.txt", "label_list.txt", "labels_list.txt", "classes.txt")
 _NUMBER = re.compile(r"-?\d{1,15}(\.\d+)?([eE][+-]?\d{1,2})?")
 _NO_VALUE = re.compile(r"nan|n/?a|null|none|-?inf|#.*[!?]|#n/a", re.IGNORECASE)
@@ -49,9 +50,8 @@ def labelled(
     ):
         names = {label: label for label in firsts}  # 007 stays as its folder would be called.
     classes = None
-    files = [name for name in list_folder(folder)[1] if name.lower() in _LABEL_FILES]
-    if files:
-        path = folder / files[0]
+    present = {name.lower(): folder / name for name in list_folder(folder)[1]}
+    if path := next((present[name] for name in _LABEL_FILES if name in present), None):
         known, numbered = read_label_file(path, encoding, notes)
         if not numbered and ids and min(ids.values()) == 1 and max(ids.values()) == len(known):
             known = {number + 1: name for number, name in known.items()}

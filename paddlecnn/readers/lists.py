@@ -36,7 +36,13 @@ def lists(path: Path, *, root: str | None = None, encoding: str | None = None) -
     `encoding` overrides the guess at the files' encoding.
     """
     notes: list[str] = []
-    files = split_files(path, _lists(path), notes)
+    found = _lists(path)
+    training = {file.name: file for file in found if split_of_file(file.name) == "train"}
+    if path.is_dir() and len(training) > 1 and "train_list.txt" in training:
+        # `data split` wrote it beside older lists, and the two sets must not be mixed.
+        path = training.pop("train_list.txt")
+        notes.append(f"Passing over {', '.join(training)}: the train split is {path.name}.")
+    files = split_files(path, found, notes)
     if not files:
         raise PaddleCNNError(f"{path} has no train_list.txt, train.txt or NAME_train.txt.")
     folder = next(iter(files.values())).parent

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from click.testing import CliRunner
-from data.makers import class_folders, contents, prepared, tree, write
+from data.makers import class_folders, contents, folder_of, prepared, tree, write
 from PIL import Image
 
 from paddlecnn.cli.main import main
@@ -61,6 +61,12 @@ def test_show_draws_what_the_network_sees_and_overwrites_nothing(tmp_path):
     assert "3x28x28" in run(*arguments, "--overwrite", "--model", "lenet-mnist").stdout
 
 
+@pytest.mark.parametrize(("more", "shape"), [([], "3x8x8"), (["--pretrained"], "3x32x32")])
+def test_show_takes_the_input_that_train_would(tmp_path, more, shape):
+    arguments = [class_folders(tmp_path / "data", a=1, b=1), "--out", tmp_path / "grid.png"]
+    assert shape in run("show", *arguments, "--model", "resnet18", *more).stdout
+
+
 @pytest.mark.parametrize("out", ["photos", "elsewhere"])
 def test_split_writes_the_split_that_train_would_make(tmp_path, out):
     photos = class_folders(tmp_path / "photos", **{"10": 10, "2": 10, "猫 b": 20})
@@ -82,6 +88,20 @@ def test_split_again_needs_overwrite_and_leaves_no_old_list(tmp_path):
     assert "--overwrite" in run("split", tmp_path, status=1).stderr
     run("split", f"folders:{tmp_path}", "--overwrite")
     assert list(open_dataset(tmp_path).splits) == ["train", "test"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"classes.txt": "b\na\n"},
+        {"train.txt": "".join(f"{name}/{i}.png {name}\n" for name in "ab" for i in range(10))},
+        {"train.txt": "a/0.png 1\nb/0.png 2\n", "val.txt": "a/1.png 1\n", "labels.txt": "a\nb\n"},
+    ],
+)
+def test_older_lists_and_names_give_way_to_what_split_wrote(tmp_path, files):
+    expected, _ = prepared(folder_of(class_folders(tmp_path, a=10, b=10), files))
+    run("split", tmp_path)
+    assert prepared(tmp_path)[0].record.fingerprint == expected.record.fingerprint
 
 
 def test_split_needs_files():
