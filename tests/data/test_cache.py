@@ -55,7 +55,8 @@ def test_the_same_folder_by_another_path_is_not_decoded_again(photos, decoded, m
 
 def test_each_preprocessing_has_its_own_pixels(photos):
     for fit in ("stretch", "pad", "crop"):
-        check_pixels(prepared(photos, Preprocessing((1, 4, 6), fit))[0])
+        for shape in ((1, 4, 6), (1, 6, 4), (3, 4, 2), (1, 4, 6)):  # All of 24 bytes.
+            check_pixels(prepared(photos, Preprocessing(shape, fit))[0])
 
 
 def test_a_worker_is_sent_a_path_not_pixels(photos):
