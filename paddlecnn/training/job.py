@@ -1,6 +1,6 @@
 """Gathers what a worker needs, in the parent and without Paddle: pictures, network and weights."""
 
-from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ from paddlecnn.data.dataset import Dataset
 from paddlecnn.data.decode import Preprocessing
 from paddlecnn.data.pictures import Notify
 from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
+from paddlecnn.data.record import unpacked
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph import ops
 from paddlecnn.graph.declarations import Pretrained, Tutorial
@@ -52,10 +53,9 @@ def job_for_model(
     check_graph(graph)
     weights = {}
     if options.pretrained:
-        source = Path(options.pretrained) if isinstance(options.pretrained, str) else None
-        weights = load_pretrained(model.info.pretrained, source, graph)
+        weights = load_pretrained(model.info.pretrained, options.weights_file, graph)
         if graph.head:  # It was made for other classes, even if there are as many.
-            weights = _without(weights, graph, graph.head.name)
+            weights = _without_head(weights, graph)
 
     fit = options.fit or (tutorial.fit if tutorial else "stretch")
     resample = tutorial.resample if tutorial else "bicubic"
@@ -83,18 +83,19 @@ def job_from_directory(
 ) -> Job:
     """Start from one of the user's own models, with a new head if the classes differ."""
     origin = {key: record.provenance.get(key) for key in ("model", "model_options", "plugin")}
-    if options.model not in (None, origin["model"]):
+    if options.model and Path(options.model).name != origin["model"]:
         raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
     graph = record.graph
     if tuple(dataset.classes) != record.classes:
-        head = graph.head or graph.nodes[-1]
-        weights = _without(weights, graph, head.name) if graph.head else weights
-        size = "classes" if isinstance(head.op, ops.Layer) else "features"
-        resized = replace(head, op=replace(head.op, **{size: len(dataset.classes)}))
-        graph = Graph(graph.input, tuple(resized if n is head else n for n in graph.nodes))
+        weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
         notify(f"The classes differ from those of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
     data = _prepare(dataset, preprocessing, options, notify)
+    if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
+        notify(
+            f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "
+            "pictures, which flatters the score."
+        )
     return Job(options, data, graph, origin, weights, factory=factory_for(graph))
 
 
@@ -129,10 +130,7 @@ def sample_pictures(data: PreparedData) -> np.ndarray[Any, np.dtype[np.uint8]]:
 
 
 def _prepare(
-    dataset: Dataset,
-    preprocessing: Preprocessing,
-    options: TrainOptions,
-    notify: Callable[[str], None],
+    dataset: Dataset, preprocessing: Preprocessing, options: TrainOptions, notify: Notify
 ) -> PreparedData:
     validation = options.validation
     if validation is None and options.recipe == "tutorial" and not options.patience:
@@ -146,5 +144,29 @@ def _prepare(
     return data
 
 
-def _without(weights: Weights, graph: Graph, node: str) -> Weights:
-    return {n: value for n, value in weights.items() if graph.parameters[n].node.name != node}
+def _without_head(weights: Weights, graph: Graph) -> Weights:
+    """All but those that belong to the classes: the head's, and those of any layer after it."""
+    if graph.head:
+        owners = [node.name for node in graph.nodes[graph.nodes.index(graph.head) :]]
+    else:  # An nn.Layer's head is its last part whose weight has a side for the classes.
+        (classes,) = graph.shapes[graph.output]
+        fitting = [
+            n for n, p in graph.parameters.items() if len(p.shape) > 1 and classes in p.shape
+        ]
+        owners = [name.rpartition(".")[0] for name in fitting[-1:]]
+    return {n: value for n, value in weights.items() if n.rpartition(".")[0] not in owners}
+
+
+def _with_classes(graph: Graph, classes: int) -> Graph:
+    head = graph.head or graph.nodes[-1]
+    if isinstance(head.op, ops.Linear | ops.Layer):
+        size = "classes" if isinstance(head.op, ops.Layer) else "features"
+        resized = replace(head, op=replace(head.op, **{size: classes}))
+        graph = Graph(graph.input, tuple(resized if n is head else n for n in graph.nodes))
+        with suppress(ops.ShapeError):
+            if graph.shapes[graph.output] == (classes,):
+                return graph
+    raise UsageError(
+        "The classes differ from those of the --init model, and it does not end in a linear layer "
+        "that could be replaced. Train it anew with --model."
+    )

@@ -4,6 +4,7 @@ import os
 import re
 import sys
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -57,6 +58,10 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     lowering: Literal["tuned", "plain"] = "tuned"
     precision: Literal["auto", "float32", "float16"] = "auto"
     verbose: bool = False
+
+    @property
+    def weights_file(self) -> Path | None:
+        return Path(self.pretrained) if isinstance(self.pretrained, str) else None
 
 
 def flag(name: str) -> str:

@@ -14,6 +14,7 @@ from paddlecnn.graph.declarations import ModelInfo
 from paddlecnn.registry.datasets import LoadedReader, find_reader
 from paddlecnn.registry.models import LoadedModel, load_model
 from paddlecnn.store.model_dir import read_model
+from paddlecnn.store.pretrained import find_pretrained
 from paddlecnn.training.checkpoint import Checkpoint
 from paddlecnn.training.job import Job, job_for_model, job_from_checkpoint, job_from_directory
 from paddlecnn.training.options import TrainOptions
@@ -84,6 +85,9 @@ class Request:
         loaded = load_model(model, self.options.model_options)
         if self.options.recipe == "tutorial" and not loaded.info.tutorial:
             raise UsageError(f"{loaded.name} comes from no tutorial, so leave out --recipe.")
+        declared, file = loaded.info.pretrained, self.options.weights_file
+        if self.options.pretrained and (file or not declared):  # Neither case downloads.
+            find_pretrained(declared, file)
         return loaded
 
     def _find_data(self, data: DataArgument) -> LoadedReader | Dataset:

@@ -1,5 +1,6 @@
 """A job from its first weights to its finished model. All of this runs in the worker process."""
 
+import math
 import time
 from collections.abc import Callable
 
@@ -155,11 +156,14 @@ class Trainee:
             self.tell(f"The head alone validates at {position.best_score:.1%}.")
         poor = position.best_score is not None and position.best_score < FAMILIAR
         unfamiliar = self.station.team.any(poor and self.scorer.can_choose)
-        if options.fine_tune == "all" or (options.fine_tune != "head" and unfamiliar):
+        last, seconds = steps[-1], time.time() - self.station.started
+        if options.fine_tune == "head" or not (options.fine_tune == "all" or unfamiliar):
+            self.tell("Keeping the other layers frozen; --fine-tune all would train them too.")
+        elif self.station.team.any(seconds >= (options.time or math.inf)):
+            self.tell("Keeping the other layers frozen, since --time has run out.")
+        else:
             self.tell("Going on to train every layer; --fine-tune head would stop here.")
             return None
-        self.tell("Keeping the other layers frozen; --fine-tune all would train them too.")
-        last, seconds = steps[-1], time.time() - self.station.started
         history = History(
             steps, [EpochMetrics(1, last.step, seconds, last.loss, last.accuracy, accuracy)]
         )
