@@ -1,5 +1,7 @@
 """Writes the inference model: standard ops, from float32 pictures in 0..1 to probabilities."""
 
+import shutil
+import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -22,7 +24,17 @@ def save_inference(
     factory: Factory | None = None,
 ) -> None:
     """Write this Paddle's own format; with `legacy`, the .pdmodel that Paddle 2.x reads."""
-    graph, weights = fold_batch_norms(graph, weights)
+    folder.mkdir(parents=True, exist_ok=True)
+    # Paddle opens files from C++ by their UTF-8 names, so it cannot write to every folder.
+    with tempfile.TemporaryDirectory() as staging:
+        _save(*fold_batch_norms(graph, weights), Path(staging), legacy, factory)
+        for file in Path(staging).iterdir():
+            shutil.move(file, folder / file.name)
+
+
+def _save(
+    graph: Graph, weights: Weights, folder: Path, legacy: bool, factory: Factory | None
+) -> None:
     old_on_new = legacy and PADDLE_3
     with static_mode(), paddle.pir_utils.OldIrGuard() if old_on_new else nullcontext():
         session = Session()

@@ -1,6 +1,7 @@
 """Turns a run's outcome into its model directory."""
 
 from pathlib import Path
+from typing import Any
 
 from paddlecnn import __version__
 from paddlecnn.data import locations
@@ -30,7 +31,7 @@ def finish_model(out: Path, job: Job, outcome: Outcome) -> None:
     """This comes last, since model.json marks the directory as whole."""
     data, options = job.data, job.options
     provenance = {
-        **job.origin,
+        **_without_folders(job.origin),
         "recipe": options.recipe,
         "choices": outcome.choices,
         "seed": options.seed,
@@ -52,3 +53,12 @@ def finish_model(out: Path, job: Job, outcome: Outcome) -> None:
     )
     if options.data:
         locations.remember(data.record, options.data)
+
+
+def _without_folders(value: Any) -> Any:
+    """A model's option may be an absolute path, and its directory is passed on."""
+    if isinstance(value, dict):
+        return {key: _without_folders(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_without_folders, value))
+    return Path(value).name if isinstance(value, str) and Path(value).is_absolute() else value

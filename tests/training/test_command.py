@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -55,9 +56,24 @@ def test_the_directory_is_whole_and_says_nothing_of_this_machine(trained, tiny_d
         "metrics.csv", "curves.png", "report.html",
     }  # fmt: skip
     for path in out.iterdir():
-        for folder in (out.parent, tiny_data.parent, os.path.dirname(__file__), sys.prefix):  # noqa: PTH120
+        for folder in (out.parent, tiny_data.parent, Path(__file__).parent, sys.prefix):
             assert os.fsencode(folder) not in path.read_bytes()
     assert read_model(out)[0].mirror_views
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such a name")
+def test_a_folder_that_paddle_cannot_spell_and_an_option_that_is_a_path(tmp_path):
+    def network(net, images, num_classes, *, notes: Path, more: tuple[str, ...]):
+        return net.linear(net.flatten(net.max_pool(images, 8)), num_classes)
+
+    out = tmp_path / "模型" / os.fsdecode("模型".encode("gbk"))
+    given = {"notes": tmp_path / "a.txt", "more": [str(tmp_path / "b.txt"), "c/d"]}
+    result = paddlecnn.train(network, splits(), out=out, epochs=1, model_options=given)
+    assert result.model.engine.saved
+    assert result.model.record.provenance["model_options"] == {
+        "notes": "a.txt",
+        "more": ["b.txt", "c/d"],
+    }
 
 
 def test_init_keeps_the_body_and_fits_a_new_head_for_other_classes(trained, tmp_path):
