@@ -32,12 +32,18 @@ def make_lowering(
     """A lowering in a session of its own. An `nn.Layer` is opaque, so it always runs plain."""
     session = Session(place)
     opaque = any(isinstance(node.op, ops.Layer) for node in graph.nodes)
-    if session.on_gpu and training:  # cuDNN times its algorithms on each shape that it meets.
-        flags = paddle.base.core.globals()
-        autotune = name != "plain" and not flags["FLAGS_cudnn_deterministic"]
-        flags["FLAGS_cudnn_exhaustive_search"] = autotune
+    if session.on_gpu and training:
+        _set_up_cudnn(name)
     if name == "mixed" and not opaque:
         return MixedLowering(graph, session, training)
     if name == "tuned" and place == "cpu" and not opaque:
         return TunedLowering(graph, session, training, batch_size)
     return PlainLowering(graph, session, training, factory)
+
+
+def _set_up_cudnn(name: LoweringName) -> None:
+    flags = paddle.base.core.globals()
+    fast = name != "plain" and not flags["FLAGS_cudnn_deterministic"]
+    flags["FLAGS_cudnn_exhaustive_search"] = fast  # cuDNN times its algorithms on each new shape.
+    # In its other mode, Paddle transposes each batch norm's maps to NCHW and back.
+    flags["FLAGS_cudnn_batchnorm_spatial_persistent"] = fast and name == "mixed"

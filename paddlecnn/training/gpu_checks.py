@@ -28,8 +28,9 @@ def sound_lowering(
         lowering = "mixed"
     station.tell(f"Checking one step on {place} against the CPU.")
     trial = Trial(graph, weights, objective, sample_pictures(job.data), job.factory)
-    if team.any(trial.first_sound(place, lowering, station.tell) != lowering):
-        lowering = "plain"
+    passed = trial.first_sound(place, lowering, station.tell)
+    if team.any(passed != lowering):  # One rank's fault sends them all to the plain program.
+        lowering = passed if passed == "plain" else trial.first_sound(place, "plain", station.tell)
     station.tell(f"{IN_WORDS[lowering]} will train.")
     return lowering
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from inference.networks import every_op
 
-from paddlecnn.backend.choice import make_lowering
+from paddlecnn.backend.choice import _set_up_cudnn, make_lowering
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.backend.saving import save_inference
 from paddlecnn.backend.session import Session
@@ -92,6 +92,13 @@ def test_the_check_notices_a_missing_kernel(kernels):
         x = paddle.static.data("x", [2, 2], "float16")
         x.block.append_op(type="cholesky", inputs={"X": x}, outputs={"Out": x})
     assert missing_kernels(program, kernels) == {("cholesky", "float16")}
+
+
+def test_each_lowering_sets_cudnn_up():
+    names = ["FLAGS_cudnn_exhaustive_search", "FLAGS_cudnn_batchnorm_spatial_persistent"]
+    for lowering, expected in [("mixed", [1, 1]), ("tuned", [1, 0]), ("plain", [0, 0])]:
+        _set_up_cudnn(lowering)
+        assert [paddle.get_flags(name)[name] for name in names] == expected
 
 
 def test_paddle_finds_the_libraries_of_the_gpu_extra():

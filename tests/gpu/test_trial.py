@@ -1,5 +1,7 @@
 """The check before a GPU run, with the CPU standing in for the card."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from gpu.halves import Crashing, Emulated
@@ -103,3 +105,18 @@ def test_only_a_program_that_passed_trains(
     with pytest.raises(ending[0], match=ending[1]):
         train_here(tmp_path, splits(), **options)
     assert asked == tried
+
+
+def test_a_rank_checks_the_plain_program_that_another_falls_back_to(monkeypatch, tmp_path):
+    asked, answers = [], iter([False, True])  # No rank lacks tensor cores, and one has a fault.
+
+    def beside_a_faulty_card(job, station, *more):
+        team = SimpleNamespace(any=lambda condition: next(answers))
+        station = Station(**vars(station) | {"place": "gpu:0", "team": team})
+        return gpu_checks.sound_lowering(job, station, *more)
+
+    monkeypatch.setattr(trial, "call", lambda function, place, lowering: asked.append(lowering))
+    monkeypatch.setattr(gpu_checks, "has_tensor_cores", lambda place: True)
+    monkeypatch.setattr(trainee, "sound_lowering", beside_a_faulty_card)
+    train_here(tmp_path, splits(), epochs=1)
+    assert asked == ["mixed", "plain"]
