@@ -27,6 +27,10 @@ _EXPORTS = (
 )
 
 
+def resume_command(out: Path) -> str:
+    return f"paddlecnn train --resume --out {quoted(out)}"
+
+
 def why_no_model(folder: Path) -> str:
     if not folder.exists():
         return f"There is no model directory at {folder}. {_WANTED}"
@@ -37,7 +41,7 @@ def why_no_model(folder: Path) -> str:
     if (folder / "checkpoint").is_dir():
         return (
             f"{folder} is an unfinished run. If it has stopped, finish it with: "
-            f"paddlecnn train --resume --out {quoted(folder)}"
+            f"{resume_command(folder)}"
         )
     for kind, patterns, remedy in _EXPORTS:
         if any(any(folder.glob(pattern)) for pattern in patterns):

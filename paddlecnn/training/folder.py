@@ -10,8 +10,8 @@ from pathlib import Path
 import filelock
 
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.store.foreign import resume_command
 from paddlecnn.store.model_dir import PARAMETERS, PROGRAMS, RECORD
-from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint
 
 RUNS = Path("runs")
@@ -29,10 +29,6 @@ def new_folder(model: str) -> Path:
             (folder := RUNS / (stem + suffix)).mkdir()
             break
     return folder
-
-
-def resume_command(out: Path) -> str:
-    return f"paddlecnn train --resume --out {quoted(out)}"
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from paddlecnn.backend import settings
 from paddlecnn.backend.rendezvous import Seat, launched
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.results import Evaluation, History
+from paddlecnn.store.foreign import resume_command
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint, folder
 from paddlecnn.training.crew import Crew, hired
@@ -176,7 +177,7 @@ def _keeping_checkpoint(out: Path) -> Iterator[None]:
         if isinstance(error, Diverged):  # The same steps would lead to the same end.
             raise Diverged(kept) from None
         kind = Stopped if isinstance(error, Stopped) else PaddleCNNError
-        raise kind(f"{kept} To continue from it:\n  {folder.resume_command(out)}") from None
+        raise kind(f"{kept} To continue from it:\n  {resume_command(out)}") from None
 
 
 @contextmanager
