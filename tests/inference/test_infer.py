@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 import paddlecnn
+from paddlecnn.backend import settings
 
 
 def json_lines(result):
@@ -144,3 +145,14 @@ def test_the_manuals_examples_run(run, trained, shapes, photos, monkeypatch):
         run(*command.split())
     exec(re.search("```python\n(.*?)```", manual, re.DOTALL)[1], {})
     assert Path("heat_from_python.png").exists()
+
+
+@pytest.mark.parametrize(
+    "command", ["infer a.jpg", "eval", "explain a.jpg --out x", "export --to onnx --out x", "serve"]
+)
+def test_each_command_says_how_to_install_paddle(command, run, model_dir, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(settings, "find_spec", lambda name: None)
+    name, *rest = command.split()
+    assert 'pip install "paddlecnn[cpu]' in run(name, model_dir, *rest, status=1).stderr
+    assert not any(tmp_path.iterdir())
