@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from paddlecnn.backend.objective import Adam, Objective
+from paddlecnn.backend.objective import SGD, Objective
 from paddlecnn.backend.trainer import Trainer
 from paddlecnn.data.batches import balanced
 from paddlecnn.data.pictures import Indices
@@ -14,6 +14,10 @@ from paddlecnn.training.scoring import Array
 BATCH_SIZE = 128
 LEAST_STEPS = 400
 EPOCHS = 20
+MOMENTUM = 0.9
+DISTANCE = 70
+"""Chosen by cross-validation, on photos and on Fashion-MNIST, with 100 and 1,600 pictures."""
+LARGEST_PACE = 8
 
 
 def head_graph(graph: Graph) -> Graph | None:
@@ -41,18 +45,19 @@ def fit_head(
     size = np.float32(max(float((features - centre).std()), 1e-12))
     standard = ((features - centre) / size)[:, :, None, None]
     gain = np.prod([abs(n.op.scale[0]) for n in head.nodes if isinstance(n.op, ops.Affine)])
-    rate = float(0.05 / np.sqrt(features.shape[1]) / gain)
-
     zeros = {name: np.zeros(p.shape, np.float32) for name, p in head.parameters.items()}
     batch_size = min(BATCH_SIZE, len(labels))
-    objective = Objective(Adam(rate, decay=float(gain)), label_smoothing=0.02)
-    trainer = Trainer(head, zeros, objective, batch_size)
     random = np.random.default_rng(seed)
     rows = np.arange(len(labels))
     rows = balanced(rows, labels) if balance else rows
     epochs = max(EPOCHS, -(-LEAST_STEPS * batch_size // len(rows)))
     order = np.concatenate([random.permutation(rows) for _ in range(epochs)])
     steps, history = len(order) // batch_size, []
+    # Gradient descent from zero that stops after a set distance is much like a ridge penalty.
+    distance = DISTANCE * np.sqrt(len(labels) * head.shapes[linear.name][0])
+    pace = min(2 * distance * (1 - MOMENTUM) / steps, LARGEST_PACE)
+    rate = float(pace / features.shape[1] / gain**2)
+    trainer = Trainer(head, zeros, Objective(SGD(rate, MOMENTUM)), batch_size)
     for step in range(steps):
         batch = order[step * batch_size : (step + 1) * batch_size]
         trainer.step(standard[batch], labels[batch], step, factor := 1 - step / steps)
