@@ -25,7 +25,7 @@ class Session:
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
         self._declared: dict[str, Variable] = {}
-        self._abreast: dict[int, int] = {}
+        self._abreast: dict[int, tuple[int, int]] = {}
 
     @contextmanager
     def building(self) -> Iterator[Program]:
@@ -39,9 +39,9 @@ class Session:
                 yield program
             share_constants(program)
 
-    def run_abreast(self, count: int) -> None:
-        """Say that the program being built has so many branches to run at once."""
-        self._abreast[id(paddle.static.default_main_program())] = count
+    def run_abreast(self, count: int, threads: int) -> None:
+        """Say that the program being built has so many branches, for so many threads."""
+        self._abreast[id(paddle.static.default_main_program())] = count, threads
 
     def variable(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Variable:
         """The scope's tensor of this name, in the program that is being built."""
@@ -86,9 +86,9 @@ class Session:
     @contextmanager
     def _cores_for(self, program: Program) -> Iterator[None]:
         """Share the threads between the executor and MKL, and then put Paddle's flags back."""
-        abreast = self._abreast.get(id(program), 1)
+        abreast, threads = self._abreast.get(id(program), (1, settings.current.threads))
         core = paddle.base.core
-        core.set_num_threads(max(1, settings.current.threads // abreast))
+        core.set_num_threads(max(1, threads // abreast))
         flags = core.globals()
         before = flags[SERIAL]
         flags[SERIAL] = before or (abreast == 1 and not self.on_gpu)

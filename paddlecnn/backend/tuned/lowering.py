@@ -55,8 +55,9 @@ class _Pass:
         self.masks = masks
         self.tape = Tape(lowering.session)
         self.pictures = pictures
-        abreast = towers.side_by_side(self.graph, pictures, settings.current.threads)
-        lowering.session.run_abreast(abreast)
+        threads = towers.useful_threads(self.graph, pictures, settings.current.threads)
+        abreast = towers.side_by_side(self.graph, pictures, threads)
+        lowering.session.run_abreast(abreast, threads)
         self.counts = towers.tower_counts(self.graph, lowering.methods, pictures, abreast)
         self.parameters = {
             name: Value(

@@ -15,7 +15,7 @@ from paddlecnn.graph.graph import IMAGES, Graph
 EXECUTOR_THREADS = 4
 """Paddle's executor runs at most this many ops at once."""
 LEAST_WORK = 4_000_000
-"""With fewer multiplications than this, a tower costs more to schedule than it saves."""
+"""With fewer multiplications than this, a thread costs more to wake than it saves."""
 CACHED_VALUES = 1_500_000
 """A tower's largest tensor should be no larger, unless the filters outweigh it."""
 LEAST_PICTURES = 4
@@ -23,11 +23,15 @@ MOST_LAYERS = 300
 """Summed over the towers. Paddle takes the square of a program's length to prepare it."""
 
 
+def useful_threads(graph: Graph, pictures: int, threads: int) -> int:
+    work = pictures * sum(map(graph.multiplications, graph.nodes))
+    return max(1, min(threads, work // LEAST_WORK))
+
+
 def side_by_side(graph: Graph, pictures: int, threads: int) -> int:
     """How many towers run at once."""
-    work = pictures * sum(map(graph.multiplications, graph.nodes))
     affordable = 2 * MOST_LAYERS // len(graph.nodes)
-    return max(1, min(threads, EXECUTOR_THREADS, pictures, work // LEAST_WORK, affordable))
+    return max(1, min(threads, EXECUTOR_THREADS, pictures, affordable))
 
 
 def tower_counts(
