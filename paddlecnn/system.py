@@ -35,6 +35,7 @@ def install_command(extra: str) -> str:
     origin = json.loads(metadata.distribution("paddlecnn").read_text("direct_url.json") or "{}")
     url = origin.get("url")
     if url and "vcs_info" in origin:
-        url = f"{origin['vcs_info']['vcs']}+{url}"
+        # pip 23 refuses a repository's address that has no host.
+        url = f"{origin['vcs_info']['vcs']}+{url}".replace("file:///", "file://localhost/")
     source = f" @ {url}" if url else ""
     return f'{quoted(sys.executable)} -m pip install "paddlecnn[{extra}]{source}"'
