@@ -39,6 +39,8 @@ TRAININGS = [
     ("vgg-mini", "3x32x32", 20, 800),
     ("convnet", "3x50x50", 512, 25),
 ]
+# Our size and epochs; then the peer's size, epochs and batch size.
+SPEEDNETS = {"78.6%": ("tiny", 1, "tiny", 1, 128), "90%": ("large", 3, "small", 5, 250)}
 CLASSIFIERS = {"vgg13": "3x32x32", "convnet": "3x32x32", "resnet18": "3x224x224"}
 
 
@@ -145,10 +147,9 @@ def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], list]]]:
     model = "mobilenetv3-small"
     ours = ["train", "--model", model, "--pretrained", "--data", photos]
     yield f"{model} --pretrained", partial(commands, ours, [*PEER, "frozen_head", model, photos])
-    for size, epochs, batch_size in ("tiny", 1, 128), ("small", 5, 250):
+    for goal, (size, epochs, *peers) in SPEEDNETS.items():
         ours = ["train", "--model", "speednet", "-M", f"size={size}", "--epochs", epochs]
-        peer = [*PEER, "speednet", size, epochs, batch_size]
-        yield f"speednet {size}, --epochs {epochs}", partial(commands, ours, peer)
+        yield f"speednet to {goal}", partial(commands, ours, [*PEER, "speednet", *peers])
 
 
 def main() -> None:

@@ -40,10 +40,10 @@ def saved_network(folder: str):
     from torch_peer import Network
 
     from paddlecnn.graph.rewrites import fold_batch_norms
-    from paddlecnn.store.model_dir import read_record, read_weights
+    from paddlecnn.store.model_dir import read_model
 
-    graph = read_record(Path(folder)).network
-    return Network(*fold_batch_norms(graph, read_weights(Path(folder)))).eval()
+    record, weights = read_model(Path(folder))
+    return Network(*fold_batch_norms(record.network, weights)).eval()
 
 
 def train(model: str, input: str, batch_size: str, steps: str, device: str) -> float:

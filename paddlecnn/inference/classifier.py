@@ -74,8 +74,10 @@ class Classifier:
 
     def predict_each(self, sources: Sequence[Source]) -> Iterator[Prediction | BadImage]:
         """Each picture's prediction, or what is wrong with it: in order, and in bounded memory."""
+        # Paddle's start-up sets environment variables and libjpeg reads them. In two threads at
+        # once, that can crash the C library.
+        self.prepare(len(sources))
         with decoding(sources, self.preprocessing) as batches:
-            self.prepare(len(sources))
             for batch in batches:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
                 rows = iter(self.probabilities(np.stack(good), len(sources)) if good else ())

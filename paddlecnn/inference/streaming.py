@@ -1,4 +1,4 @@
-"""Decodes pictures in the background, while Paddle starts and while it computes."""
+"""Decodes pictures in the background, while Paddle computes."""
 
 import threading
 from collections import deque

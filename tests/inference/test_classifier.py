@@ -246,3 +246,15 @@ def test_decoding_stays_a_bounded_way_ahead_and_stops_with_its_reader(model_dir)
     with decoding(endless, paddlecnn.load(model_dir).preprocessing) as batches:
         assert len(next(batches)) == 512
     assert next(taken) < 20 * 512
+
+
+def test_no_picture_is_decoded_while_paddle_starts(model_dir, monkeypatch):
+    """Its start-up changes the environment, which crashes a thread that is reading it."""
+    from paddlecnn.inference import classifier
+
+    model, events = paddlecnn.load(model_dir), []
+    decoding, prepare = classifier.decoding, model.prepare
+    monkeypatch.setattr(model, "prepare", lambda count: events.append(prepare(count) or "started"))
+    monkeypatch.setattr(classifier, "decoding", lambda *a: events.append("decode") or decoding(*a))
+    model.predict([np.zeros((9, 9, 3), np.uint8)])
+    assert events == ["started", "decode"]
