@@ -7,8 +7,8 @@ from environment import ROOT, install, run
 DRAW = """
 import sys
 from PIL import Image, ImageDraw
-picture = Image.new("L", (64, 64))
-ImageDraw.Draw(picture).text((32, 32), "R", fill="white", anchor="mm", font_size=56)
+picture = Image.new("L", (64, 64), "white")
+ImageDraw.Draw(picture).text((32, 32), "R", fill="black", anchor="mm", font_size=56)
 picture.save(sys.argv[1])
 """
 
