@@ -40,7 +40,7 @@ def command(
     else:
         graph = _build(model, input, classes or 10, model_options)
     fixed = sum(p.size for p in graph.parameters.values()) - graph.trainable_count
-    products = sum(map(graph.multiplications, graph.nodes))
+    products = graph.total_multiplications
     if as_json:
         layers = [_as_record(graph, node) for node in graph.nodes]
         totals = {"parameters": graph.trainable_count, "fixed": fixed, "multiplications": products}

@@ -101,6 +101,10 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
     def trainable_count(self) -> int:
         return sum(p.size for p in self.parameters.values() if p.trainable)
 
+    @property
+    def total_multiplications(self) -> int:
+        return sum(map(self.multiplications, self.nodes))
+
     def input_shapes(self, node: Node) -> list[Shape]:
         return [self.shapes[name] for name in node.inputs]
 

@@ -33,7 +33,7 @@ class Engine:
     ) -> None:
         self._folder, self._record, self._place, self._notify = folder, record, place, notify
         self._is_layer = any(isinstance(node.op, ops.Layer) for node in record.graph.nodes)
-        self._is_tiny = _work(record.graph) < ONEDNN_MULTIPLICATIONS
+        self._is_tiny = record.graph.total_multiplications < ONEDNN_MULTIPLICATIONS
         self._suits_tuned = _suits_tuned_lowering(record.graph)
         self.single_use = False
         """Whether the process has one job only, so that set-up counts as much as speed."""
@@ -123,10 +123,6 @@ class Engine:
         self._notify(f"The inference model in {self._folder} {problem}; using the weights instead.")
 
 
-def _work(graph: Graph) -> int:
-    return sum(map(graph.multiplications, graph.nodes))
-
-
 def _suits_tuned_lowering(graph: Graph) -> bool:
     """It wins by Winograd's method, so where nearly all the work is in wide 3x3 convolutions."""
     winograd = sum(
@@ -136,7 +132,7 @@ def _suits_tuned_lowering(graph: Graph) -> bool:
         and (op.kernel, op.stride, op.groups) == ((3, 3), (1, 1), 1)
         and graph.input_shapes(node)[0][0] >= 64
     )
-    return winograd >= 0.9 * _work(graph)
+    return winograd >= 0.9 * graph.total_multiplications
 
 
 def softmax(logits: NDArray[np.float32]) -> Probabilities:

@@ -60,7 +60,7 @@ def _is_normalized(graph: Graph, node: Node) -> bool:
 
 def _affordable(graph: Graph, names: list[str], batch_size: int) -> list[str]:
     """The inner layers' weights, cheapest first, for as long as Muon's budget lasts."""
-    budget = MUON_BUDGET * 3 * batch_size * sum(map(graph.multiplications, graph.nodes))
+    budget = MUON_BUDGET * 3 * batch_size * graph.total_multiplications
     inner = [p for name in names if _is_inner(graph, p := graph.parameters[name])]
     chosen = []
     for parameter in sorted(inner, key=_muon_cost):

@@ -24,7 +24,7 @@ MOST_LAYERS = 300
 
 
 def useful_threads(graph: Graph, pictures: int, threads: int) -> int:
-    work = pictures * sum(map(graph.multiplications, graph.nodes))
+    work = pictures * graph.total_multiplications
     return max(1, min(threads, work // LEAST_WORK))
 
 
