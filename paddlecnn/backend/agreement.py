@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.choice import LoweringName, make_lowering
+from paddlecnn.backend.lanes import Lane
 from paddlecnn.backend.lowering import Factory
+from paddlecnn.backend.startup import Variable
 from paddlecnn.backend.step import Feeds, feed_for
 from paddlecnn.graph.graph import STATISTICS, Graph, Weights
 from paddlecnn.graph.weights import initial_weights
@@ -28,16 +30,23 @@ def one_step(
         graph, place, lowering, training=True, batch_size=len(images), factory=factory
     )
     lowered_by.write(weights)
-    with lowered_by.session.building() as program:
-        feeds = Feeds(graph, len(images))
-        lowered = lowered_by.lower(feeds.images, feeds.masks)
-        found = lowered.gradients(feeds.loss_gradient(lowered.output))
+    names: list[str] = []
+
+    def build(lane: Lane) -> list[Variable]:
+        feeds = Feeds(graph, lane.pictures)
+        lowered = lowered_by.lower(feeds.images, feeds.masks, lane)
+        found = lowered.gradients(feeds.loss_gradient(lowered.output, pictures=len(images)))
+        names[:] = found
+        return [lowered.output, *lane.add_up(found, dict.fromkeys(found, 0)).values()]
+
+    division = lowered_by.divide(len(images))
     feed = feed_for(graph, images, labels, np.random.default_rng(0))
-    logits, *values = lowered_by.session.run(program, feed, [lowered.output, *found.values()])
+    fetched = lowered_by.session.prepare(build, division)(division.deal(feed))
+    logits, values = np.concatenate([own[0] for own in fetched]), fetched[0][1:]
     statistics = [name for name, p in graph.parameters.items() if p.role in STATISTICS]
     return (
         {LOGITS: logits}
-        | {name: lowered_by.unpack(name, value) for name, value in zip(found, values, strict=True)}
+        | {name: lowered_by.unpack(name, value) for name, value in zip(names, values, strict=True)}
         | lowered_by.read(statistics)
     )
 

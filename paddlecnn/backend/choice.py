@@ -5,6 +5,7 @@ from typing import Literal
 from paddlecnn.backend.lowering import Factory, Lowering
 from paddlecnn.backend.mixed import MixedLowering
 from paddlecnn.backend.plain import PlainLowering
+from paddlecnn.backend.planned.session import PlannedSession
 from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import paddle
 from paddlecnn.backend.tuned.lowering import TunedLowering
@@ -30,14 +31,14 @@ def make_lowering(
     factory: Factory | None = None,
 ) -> Lowering:
     """A lowering in a session of its own. An `nn.Layer` is opaque, so it always runs plain."""
-    session = Session(place)
     opaque = any(isinstance(node.op, ops.Layer) for node in graph.nodes)
+    if name == "tuned" and place == "cpu" and not opaque:
+        return TunedLowering(graph, PlannedSession(), training, batch_size)
+    session = Session(place)
     if session.on_gpu and training:
         _set_up_cudnn(name)
     if name == "mixed" and not opaque:
         return MixedLowering(graph, session, training)
-    if name == "tuned" and place == "cpu" and not opaque:
-        return TunedLowering(graph, session, training, batch_size)
     return PlainLowering(graph, session, training, factory)
 
 

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend import settings
 from paddlecnn.backend.choice import LoweringName, make_lowering
+from paddlecnn.backend.lanes import Division, Lane
 from paddlecnn.backend.lowering import Factory
-from paddlecnn.backend.session import Program
+from paddlecnn.backend.session import Job
 from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
@@ -26,17 +27,20 @@ class Forward:
         place: str = "cpu",
         lowering: LoweringName = "tuned",
         factory: Factory | None = None,
+        batch_size: int = 0,
     ) -> None:
+        """The layers' methods are chosen to suit `batch_size`; by default, work in bulk."""
         self.graph = graph
         largest = max(map(prod, graph.shapes.values()))
         threads = settings.current.threads if place == "cpu" else 16
-        self.batch_size = min(threads, 16) * int(np.clip(VALUES_PER_THREAD // largest, 2, 128))
+        in_bulk = min(threads, 16) * int(np.clip(VALUES_PER_THREAD // largest, 2, 128))
+        self.batch_size = batch_size or in_bulk
         folded, weights = fold_batch_norms(graph, weights)
         self._lowering = make_lowering(
             folded, place, lowering, training=False, batch_size=self.batch_size, factory=factory
         )
         self._lowering.write(weights)
-        self._programs: dict[tuple[int, str], tuple[Program, Variable]] = {}
+        self._jobs: dict[tuple[int, str], tuple[Division, Job]] = {}
 
     def load(self, weights: Weights) -> None:
         """Take other weights for the same graph."""
@@ -47,18 +51,24 @@ class Forward:
         outputs = np.empty((len(images), *self.graph.shapes[self.graph.output]), np.float32)
         for start in range(0, len(images), self.batch_size):
             batch = images[start : start + self.batch_size]
-            # A program has one batch size. Rounding up to a power of two keeps their number small.
-            size = min(self.batch_size, 1 << (len(batch) - 1).bit_length())
-            size = self.batch_size if start else size
+            size = self._size_for(len(batch), str(images.dtype))
             padded = np.resize(batch, (size, *batch.shape[1:])) if size > len(batch) else batch
-            program, output = self._program(size, str(images.dtype))
-            (result,) = self._lowering.session.run(program, {IMAGES: padded}, [output])
-            outputs[start : start + len(batch)] = result[: len(batch)]
+            division, job = self._job(size, str(images.dtype))
+            results = [output for (output,) in job(division.deal({IMAGES: padded}))]
+            outputs[start : start + len(batch)] = np.concatenate(results)[: len(batch)]
         return outputs
 
-    def _program(self, size: int, dtype: str) -> tuple[Program, Variable]:
-        if (size, dtype) not in self._programs:
-            with self._lowering.session.building() as program:
-                images = paddle.static.data(IMAGES, [size, *self.graph.input], dtype)
-                self._programs[size, dtype] = program, self._lowering.lower(images, {}).output
-        return self._programs[size, dtype]
+    def _size_for(self, count: int, dtype: str) -> int:
+        """A program has one batch size. Padding a batch is quicker than building another."""
+        built = [size for size, kind in self._jobs if kind == dtype and count <= size < 4 * count]
+        return min(built, default=min(self.batch_size, 1 << (count - 1).bit_length()))
+
+    def _job(self, size: int, dtype: str) -> tuple[Division, Job]:
+        def build(lane: Lane) -> list[Variable]:
+            images = paddle.static.data(IMAGES, [lane.pictures, *self.graph.input], dtype)
+            return [self._lowering.lower(images, {}, lane).output]
+
+        if (size, dtype) not in self._jobs:
+            division = self._lowering.divide(size)
+            self._jobs[size, dtype] = division, self._lowering.session.prepare(build, division)
+        return self._jobs[size, dtype]

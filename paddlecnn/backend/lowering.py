@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.backend.lanes import Division, Lane
 from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import Variable
 from paddlecnn.graph.graph import Graph, Parameter, Weights
@@ -42,8 +43,14 @@ class Lowering(ABC):
         self.training = training
 
     @abstractmethod
-    def lower(self, images: Variable, masks: Mapping[str, Variable]) -> Lowered:
-        """Add the graph's ops. `images` is uint8 or float32 NCHW; `masks` is for the dropouts."""
+    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
+        """Add one lane's ops. `images` is uint8 or float32 NCHW; `masks` is for the dropouts."""
+
+    def divide(self, pictures: int) -> Division:
+        return Division(pictures)
+
+    def refresh(self, parameter: Parameter) -> None:  # noqa: B027
+        """Add the ops that must follow a change to a parameter."""
 
     def layout(self, parameter: Parameter) -> Layout:
         return Layout(tuple(range(len(parameter.shape))), parameter.shape)

@@ -5,6 +5,7 @@ from math import prod
 
 import numpy as np
 
+from paddlecnn.backend.lanes import Lane
 from paddlecnn.backend.lowering import Factory, Lowered, Lowering
 from paddlecnn.backend.session import Session
 from paddlecnn.backend.startup import Variable, paddle
@@ -41,7 +42,7 @@ class PlainLowering(Lowering):
         super().__init__(graph, session, training)
         self.factory = factory
 
-    def lower(self, images: Variable, masks: Mapping[str, Variable]) -> Lowered:
+    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
         parameters = self.session.parameters(self.graph)
         output = self.run(to_unit_range(images), masks)[self.graph.output]
 

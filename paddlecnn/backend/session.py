@@ -1,6 +1,6 @@
 """A scope of named tensors on one place, and the programs that share them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import blake2b
 from typing import Any
@@ -9,12 +9,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend import settings
+from paddlecnn.backend.lanes import Division, Feed, Lane
 from paddlecnn.backend.startup import Variable, paddle
-from paddlecnn.backend.versions import share_constants, static_mode
+from paddlecnn.backend.versions import flags, share_constants, static_mode
 from paddlecnn.graph.graph import Graph, Weights
 
 Program = Any
-SERIAL = "FLAGS_new_executor_serial_run"
+Build = Callable[[Lane], Sequence[Variable]]
+"""Adds one lane's ops to the program that is being built, and says what to fetch."""
+Job = Callable[[Sequence[Feed]], list[list[NDArray[Any]]]]
+"""Takes a feed for each lane, and returns what each fetched."""
+SERIAL: dict[str, object] = {"FLAGS_new_executor_serial_run": True}
 
 
 class Session:
@@ -25,7 +30,6 @@ class Session:
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
         self._declared: dict[str, Variable] = {}
-        self._abreast: dict[int, tuple[int, int]] = {}
 
     @contextmanager
     def building(self) -> Iterator[Program]:
@@ -38,10 +42,6 @@ class Session:
                 self._declared = {}
                 yield program
             share_constants(program)
-
-    def run_abreast(self, count: int, threads: int) -> None:
-        """Say that the program being built has so many branches, for so many threads."""
-        self._abreast[id(paddle.static.default_main_program())] = count, threads
 
     def variable(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Variable:
         """The scope's tensor of this name, in the program that is being built."""
@@ -77,22 +77,13 @@ class Session:
     def read(self, names: Iterable[str]) -> Weights:
         return {name: np.array(self.scope.find_var(name).get_tensor()) for name in names}
 
-    def run(
-        self, program: Program, feed: Mapping[str, NDArray[Any]], fetch: Sequence[Variable]
-    ) -> list[NDArray[Any]]:
-        with static_mode(), self._cores_for(program):
+    def run(self, program: Program, feed: Feed, fetch: Sequence[Variable]) -> list[NDArray[Any]]:
+        with static_mode(), flags({} if self.on_gpu else SERIAL):
+            paddle.base.core.set_num_threads(settings.current.threads)
             return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
 
-    @contextmanager
-    def _cores_for(self, program: Program) -> Iterator[None]:
-        """Share the threads between the executor and MKL, and then put Paddle's flags back."""
-        abreast, threads = self._abreast.get(id(program), (1, settings.current.threads))
-        core = paddle.base.core
-        core.set_num_threads(max(1, threads // abreast))
-        flags = core.globals()
-        before = flags[SERIAL]
-        flags[SERIAL] = before or (abreast == 1 and not self.on_gpu)
-        try:
-            yield
-        finally:
-            flags[SERIAL] = before
+    def prepare(self, build: Build, division: Division) -> Job:
+        """Build a program for each lane. Paddle's own executor runs a single one."""
+        with self.building() as program:
+            fetch = build(Lane(self, division))
+        return lambda feeds: [self.run(program, feeds[0], fetch)]

@@ -1,6 +1,7 @@
 """The training program: forward pass, backward pass and optimiser, run a batch at a time."""
 
 from collections.abc import Iterable
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -8,10 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.choice import LoweringName, make_lowering
+from paddlecnn.backend.lanes import Division, Lane
 from paddlecnn.backend.lowering import Factory
 from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.optimizers import Optimizer
-from paddlecnn.backend.session import Program
+from paddlecnn.backend.session import Job
 from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.backend.step import Feeds, feed_for
 from paddlecnn.backend.team import Team
@@ -60,7 +62,7 @@ class Trainer:
             graph, place, lowering, training=True, batch_size=own_size, factory=factory
         )
         self._session = self._lowering.session
-        self._programs: dict[int, Program] = {}
+        self._jobs: dict[int, tuple[Division, Job]] = {}
         at_rest = {
             f"{name}@{slot}": np.zeros(parameter.shape, np.float32)
             for name, parameter in graph.parameters.items()
@@ -86,13 +88,16 @@ class Trainer:
         rows, pictures = (team.part(count), count) if divided else (slice(None), count * team.size)
         random = np.random.default_rng([self.objective.seed, DROPOUT_STREAM, step])
         feed = {name: a[rows] for name, a in feed_for(self.graph, images, labels, random).items()}
-        if count not in self._programs:
-            self._programs[count] = self._build(len(feed[IMAGES]), pictures, str(images.dtype))
+        if count not in self._jobs:
+            division = self._lowering.divide(len(feed[IMAGES]))
+            build = partial(self._build, pictures, str(images.dtype))
+            self._jobs[count] = division, self._session.prepare(build, division)
         if self._opaque:  # An nn.Layer draws its own masks. Building it draws too, hence here.
             paddle.seed(int(random.integers(2**31)) + team.rank)
-        feed["schedule"], feed["count"] = np.array([[lr_scale], [step + 1]], np.float32)
+        division, job = self._jobs[count]
+        schedule, number = np.array([[lr_scale], [step + 1]], np.float32)
         with team.in_contact():
-            self._session.run(self._programs[count], feed, [])
+            job([own | {"schedule": schedule, "count": number} for own in division.deal(feed)])
         self._pictures += pictures
 
     @property
@@ -113,16 +118,18 @@ class Trainer:
         """The weights and the optimiser's tensors, in a layout that any place can take up."""
         return self._lowering.read(self._state_names)
 
-    def _build(self, own_pictures: int, pictures: int, dtype: str) -> Program:
-        with self._session.building() as program:
-            feeds = Feeds(self.graph, own_pictures, dtype)
-            lowered = self._lowering.lower(feeds.images, feeds.masks)
-            seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing, pictures)
-            if self._half:  # Small gradients would vanish in float16.
-                seed = seed * self._session.variable(LOSS_SCALE, [1])
-            gradients = lowered.gradients(seed)
-            totals = _totals(lowered.output, feeds.targets)
-            optimizer = Optimizer(self._lowering)
+    def _build(self, pictures: int, dtype: str, lane: Lane) -> list[Variable]:
+        """One lane's program. `pictures` counts those of every lane and rank."""
+        feeds = Feeds(self.graph, lane.pictures, dtype)
+        lowered = self._lowering.lower(feeds.images, feeds.masks, lane)
+        seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing, pictures)
+        if self._half:  # Small gradients would vanish in float16.
+            seed = seed * self._session.variable(LOSS_SCALE, [1])
+        found = {TOTALS: _totals(lowered.output, feeds.targets)} | lowered.gradients(seed)
+        # Ranks exchange one message, so there one lane gathers everything.
+        gradients = lane.add_up(found, _owners(found, lane.count if self._team.size == 1 else 1))
+        optimizer = Optimizer(self._lowering)
+        if (totals := gradients.pop(TOTALS, None)) is not None:
             if self._team.size > 1 or self._half:
                 flat = _joined(gradients.values())
                 if self._team.size > 1:
@@ -133,11 +140,11 @@ class Trainer:
                 gradients = dict(zip(gradients, _parted(flat, gradients.values()), strict=True))
             running = self._session.variable(TOTALS, [2])
             paddle.assign(running + totals, running)
-            for name, gradient in reversed(gradients.items()):
-                optimizer.update(
-                    self.graph.parameters[name], gradient, self.objective.rule_for(name)
-                )
-        return program
+        for name, gradient in gradients.items():
+            parameter = self.graph.parameters[name]
+            optimizer.update(parameter, gradient, self.objective.rule_for(name))
+            self._lowering.refresh(parameter)
+        return []
 
     def _exchange(self, gradient: Variable, totals: Variable) -> list[Variable]:
         """Sum these over the ranks, and average batch norm's statistics, all in one message."""
@@ -163,6 +170,15 @@ class Trainer:
         growth = paddle.scale(finite, 2 ** (1 / STEPS_TO_DOUBLE) - 0.5, 0.5)
         paddle.assign(paddle.clip(scale * growth, *LOSS_SCALES), scale)
         return true, finite
+
+
+def _owners(tensors: dict[str, Variable], lanes: int) -> dict[str, int]:
+    """The lane that sums and applies each gradient: in turn, the one with the least so far."""
+    loads, owners = [0] * lanes, {}
+    for name in sorted(tensors, key=lambda name: -prod(tensors[name].shape)):
+        owners[name] = loads.index(min(loads))
+        loads[owners[name]] += prod(tensors[name].shape)
+    return owners
 
 
 def _totals(logits: Variable, targets: Variable) -> Variable:

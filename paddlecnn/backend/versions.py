@@ -1,8 +1,9 @@
 """Where Paddle 2.6 and 3.x differ. The two have different program formats and kernel calls."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from math import prod
 from typing import Any
 
@@ -10,6 +11,9 @@ from paddlecnn.backend.startup import Variable, paddle
 
 VERSION: str = paddle.__version__
 PADDLE_3 = int(VERSION.split(".")[0]) >= 3
+
+CALLS_PYTHON = not PADDLE_3 or hasattr(paddle._C_ops, "_run_python_op")
+"""Paddle 3.0 to 3.2 have no op for `call_python`."""
 
 _building = threading.RLock()
 
@@ -20,6 +24,21 @@ def static_mode() -> Iterator[None]:
     # Unlike `enable_static`, this guard works in any thread.
     with _building, paddle.base.framework._dygraph_guard(None):
         yield
+
+
+@contextmanager
+def flags(values: Mapping[str, object]) -> Iterator[None]:
+    """Set those of the flags that this Paddle has, one thread at a time, and then put them back."""
+    current = paddle.base.core.globals()
+    with _building:
+        before = {name: current[name] for name in values if name in current}
+        try:
+            for name in before:
+                current[name] = values[name]
+            yield
+        finally:
+            for name, value in before.items():
+                current[name] = value
 
 
 def share_constants(program: Any) -> None:
@@ -36,14 +55,28 @@ def share_constants(program: Any) -> None:
                 block.remove_op(op)
 
 
-def scale_channels(x: Variable, scale: Variable, shift: Variable) -> Variable:
-    """x * scale + shift along the last axis, five times as fast as a broadcast on the CPU."""
+def scale_channels(x: Variable, scale: Variable, shift: Variable, order: str = "NHWC") -> Variable:
+    """x * scale + shift along the channels, five times as fast as a broadcast on the CPU."""
     if PADDLE_3:
-        return paddle._C_ops.affine_channel(x, scale, shift, "NHWC")
+        return paddle._C_ops.affine_channel(x, scale, shift, order)
     out = x.block.create_var(dtype=x.dtype)
     _append(
-        "affine_channel", {"X": x, "Scale": scale, "Bias": shift}, {"Out": out}, data_layout="NHWC"
+        "affine_channel", {"X": x, "Scale": scale, "Bias": shift}, {"Out": out}, data_layout=order
     )
+    return out
+
+
+def gelu_gradient(x: Variable, gradient: Variable) -> Variable:
+    if PADDLE_3:
+        return paddle._C_ops.gelu_grad(x, gradient, False)
+    # Python knows no gradient op by name, so this one is described field by field.
+    out, op = x.block.create_var(dtype=x.dtype, shape=x.shape), x.block.desc.append_op()
+    op.set_type("gelu_grad")
+    op.set_input("X", [x.name])
+    op.set_input("Out@GRAD", [gradient.name])
+    op.set_output("X@GRAD", [out.name])
+    op._set_bool_attr("approximate", False)
+    x.block.ops.append(paddle.base.framework.Operator(x.block, op))
     return out
 
 
@@ -96,6 +129,26 @@ def all_reduce(x: Variable, ring: int) -> Variable:
         reduce_type=paddle.distributed.ReduceOp.SUM,
     )  # fmt: skip
     return out
+
+
+def call_python(function: Callable[[Any], None], token: Variable) -> None:
+    """Add an op that calls the function. Paddle wants it to take a tensor, hence the token."""
+    if not PADDLE_3:
+        paddle.static.py_func(function, token, None)
+        return
+    paddle._C_ops._run_python_op(
+        token, name=function.__name__, input_names=["x"], output_names=["out"],
+        attrs=_python_op(function), inplace_map={},
+    )  # fmt: skip
+
+
+@cache  # Paddle keeps bare pointers to the functions.
+def _python_op(function: Callable[[Any], None]) -> dict[str, Callable[[Any], Any]]:
+    def kernel(token: Any) -> Any:
+        function(token)
+        return (token,)
+
+    return {"infer_meta_fn_ptr": lambda token: token, "fn_ptr": kernel}
 
 
 def compiled_architectures() -> list[int]:

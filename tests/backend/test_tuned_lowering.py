@@ -133,7 +133,7 @@ def test_random_networks_outside_training(seed):
     ],
 )
 def test_every_size_of_winograd_tile(sides, kernel, padding, tile, monkeypatch):
-    def choose(op, input, output, pictures):
+    def choose(op, input, output, pool, pictures):
         if op.kernel == (1, 1):
             return convolution.Patches(op, input, output)
         return convolution.Winograd(op, input, output, tile)
@@ -173,7 +173,7 @@ def test_a_tie_in_a_pool_sends_its_gradient_once():
 def test_the_comparison_notices_a_wrong_gradient(monkeypatch):
     from paddlecnn.backend.tuned.activations import SLOPES
 
-    monkeypatch.setitem(SLOPES, "silu", SLOPES["gelu"])
+    monkeypatch.setitem(SLOPES, "silu", SLOPES["sigmoid"])
     errors = disagreement(graph_of(lambda net, x: net.silu(net.conv(x, 4, 3))))
     assert errors["conv1.weight"] > 100 * TOLERANCE
 
@@ -185,7 +185,7 @@ def test_methods_follow_a_layers_shape():
         )
         node = graph.nodes[1]
         shapes = *graph.input_shapes(node), graph.shapes[node.name]
-        return convolution.choose_method(node.op, *shapes, pictures=128)
+        return convolution.choose_method(node.op, *shapes, (1, 1), pictures=128)
 
     assert isinstance(method(64, 32, 3, padding=1), convolution.Winograd)
     assert isinstance(method(3, 32, 3, padding=1), convolution.Patches)

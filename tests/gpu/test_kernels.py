@@ -9,6 +9,7 @@ import pytest
 from inference.networks import every_op
 
 from paddlecnn.backend.choice import _set_up_cudnn, make_lowering
+from paddlecnn.backend.lanes import Division, Lane
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.backend.saving import save_inference
 from paddlecnn.backend.session import Session
@@ -57,12 +58,15 @@ def programs(graph, weights, lowering):
     pair.size = 2
     trainer = Trainer(graph, {}, Objective(Adam(0.1), rules), 8, lowering=lowering, team=pair)
     trainer._session.on_gpu = True
-    yield trainer._build(4, 8, "uint8")
+    with trainer._session.building() as program:
+        trainer._build(8, "uint8", Lane(trainer._session, Division(4)))
+    yield program
     evaluating = make_lowering(
         fold_batch_norms(graph, weights)[0], "cpu", lowering, training=False, batch_size=4
     )
     with evaluating.session.building() as program:
-        evaluating.lower(paddle.static.data("images", [4, *graph.input], "uint8"), {})
+        images = paddle.static.data("images", [4, *graph.input], "uint8")
+        evaluating.lower(images, {}, Lane(evaluating.session, Division(4)))
     yield program
 
 

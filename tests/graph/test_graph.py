@@ -29,7 +29,7 @@ def run_as_written(graph, weights, images):
     lowering = PlainLowering(graph, Session())
     lowering.write(weights)
     with lowering.session.building() as program:
-        output = lowering.lower(paddle.static.data("x", images.shape, "float32"), {}).output
+        output = lowering.run(paddle.static.data("x", images.shape, "float32"))[graph.output]
     return lowering.session.run(program, {"x": images}, [output])[0]
 
 

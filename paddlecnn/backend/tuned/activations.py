@@ -1,11 +1,11 @@
 """Activations and their slopes, without comparisons or casts, which Paddle's CPU does slowly."""
 
 from collections.abc import Callable
-from math import pi, sqrt
 
 from paddlecnn.backend.plain import ACTIVATIONS
 from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.backend.tuned.tape import Tape, Value
+from paddlecnn.backend.versions import gelu_gradient
 
 scale = paddle.scale
 
@@ -26,12 +26,6 @@ def _hard_swish_slope(x: Variable, y: Variable) -> Variable:
     return scale(inside - scale(beyond, 1.5), 1 / 3, 0.5)
 
 
-def _gelu_slope(x: Variable, y: Variable) -> Variable:
-    scaled = scale(x, 1 / sqrt(2))
-    bell = paddle.exp(scale(paddle.square(scaled), -1))
-    return scale(paddle.erf(scaled), 0.5, 0.5) + scale(bell * scaled, 1 / sqrt(pi))
-
-
 def _silu_slope(x: Variable, y: Variable) -> Variable:
     sigmoid = scale(paddle.tanh(scale(x, 0.5)), 0.5, 0.5)
     return sigmoid + y * scale(sigmoid, -1, 1)
@@ -40,7 +34,6 @@ def _silu_slope(x: Variable, y: Variable) -> Variable:
 SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
     "relu": lambda x, y: _positive(y),
     "relu6": lambda x, y: _between(y, 6),
-    "gelu": _gelu_slope,
     "silu": _silu_slope,
     "sigmoid": lambda x, y: y * scale(y, -1, 1),
     "tanh": lambda x, y: scale(paddle.square(y), -1, 1),
@@ -51,4 +44,6 @@ SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
 
 def activate(tape: Tape, x: Value, function: str) -> Value:
     y = ACTIVATIONS[function](x.made)
+    if function == "gelu":  # The one gradient kernel that beats its parts.
+        return tape.record(y, (x, lambda g: gelu_gradient(x.made, g)))
     return tape.record(y, (x, lambda g: g * SLOPES[function](x.made, y)))

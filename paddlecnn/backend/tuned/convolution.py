@@ -1,7 +1,7 @@
 """Convolutions as matrix products. `choose_method` picks from a layer's shape alone."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from math import prod
 
@@ -9,13 +9,14 @@ import numpy as np
 
 from paddlecnn.backend.lowering import Layout
 from paddlecnn.backend.tuned import windows, winograd
+from paddlecnn.backend.tuned.maps import Map
 from paddlecnn.backend.tuned.tape import PADDING, Tape, Value
 from paddlecnn.graph.ops import Conv, Shape, Window
 
 COPY = 12
 """Moving one value through memory takes about as long as this many multiplications."""
 Footprint = tuple[int, int]
-DENSE_PIXELS = 25
+DENSE_ROWS = 25
 """On a map this small, one product both cuts the tiles and transforms them."""
 
 
@@ -24,6 +25,13 @@ class Method(ABC):
     op: Conv
     input: Shape
     output: Shape
+    pool: Shape = field(default=(1, 1), kw_only=True)
+    """The sides of a pool that alone reads the output, in windows that do not overlap."""
+
+    @property
+    def needed(self) -> Shape:
+        """The output's sides, less what the pool leaves over."""
+        return tuple(s - s % step for s, step in zip(self.output[1:], self.pool, strict=True))
 
     @property
     def channels(self) -> int:
@@ -49,13 +57,15 @@ class Method(ABC):
     def layout(self) -> Layout:
         """How the weight is kept, so that no step has to rearrange it."""
 
-    def filters(self, tape: Tape, weight: Value) -> Value:
-        """What the towers multiply by. It is computed once, for all of them."""
-        return weight
-
     @abstractmethod
-    def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        """One tower's output, in the order [pixels, pictures, filters] and in any view."""
+    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+        """One tower's output."""
+
+    def _map(self, y: Value, pictures: int, rows: windows.Indices) -> Map:
+        """The output, given the row of each needed pixel."""
+        margins = [(0, side - needed) for side, needed in zip(self.output[1:], rows.shape, strict=True)]
+        whole = np.pad(rows, margins, constant_values=PADDING)
+        return Map(y.view(-1, pictures, self.op.filters), whole.ravel())
 
 
 class Patches(Method):
@@ -63,43 +73,41 @@ class Patches(Method):
 
     def footprint(self) -> Footprint:
         depth = self.taps * self.channels
-        return prod(self.output[1:]) * max(depth, self.op.filters), depth * self.op.filters
+        return prod(self.needed) * max(depth, self.op.filters), depth * self.op.filters
 
     def cost(self, pictures: int) -> float:
-        values = pictures * prod(self.output[1:]) * self.taps * self.channels
+        values = pictures * prod(self.needed) * self.taps * self.channels
         return values * (self.op.filters + 2 * COPY)
 
     def layout(self) -> Layout:
         return Layout((2, 3, 1, 0), (self.taps * self.channels, self.op.filters))
 
-    def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        pictures = x.shape[1]
-        pixels = windows.window_pixels(self.input[1:], self.op, self.output[1:])
-        pixels = pixels.reshape(self.taps, -1)
-        if self.taps == 1:
-            patches = tape.select(x, self.pixels, pixels)
-        elif self.channels < min(
-            pictures, 16
-        ):  # Copy the longer runs: here, one value of every picture.
-            by_channel = tape.transpose(x, 0, 2, 1)
-            rows = _subrows(pixels[:, None, :], self.channels, axis=1)
-            columns = tape.select(by_channel, self.pixels * self.channels, rows)
-            return tape.matmul(columns.view(filters.shape[0], -1), filters, transpose_a=True)
+    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+        if (self.op.kernel, self.op.stride, self.op.padding) == ((1, 1), (1, 1), (0, 0)):
+            return x.holding(tape.matmul(x.value.view(-1, self.channels), filters))
+        order, count = windows.slab_order(self.needed, self.pool), x.value.shape[0]
+        pixels = windows.window_pixels(self.input[1:], self.op, self.needed)
+        rows = x.rows_of(pixels.reshape(self.taps, -1)[:, order])
+        if self.channels < min(x.pictures, 16):  # Copy the longer runs: a value of every picture.
+            planes = tape.flip(x.value.view(-1, self.channels))
+            rows = _subrows(rows[:, None, :], 1, count * np.c_[: self.channels])
+            columns = tape.select(planes, self.channels * count, rows)
+            y = tape.matmul(columns.view(filters.shape[0], -1), filters, transpose_a=True)
         else:
-            rows = _subrows(pixels.T[:, None, :], pictures, axis=1)
-            patches = tape.select(x, self.pixels * pictures, rows)
-        return tape.matmul(patches.view(-1, filters.shape[0]), filters)
+            rows = _subrows(rows.T[:, None, :], x.pictures, np.c_[: x.pictures])
+            patches = tape.select(x.value, count * x.pictures, rows)
+            y = tape.matmul(patches.view(-1, filters.shape[0]), filters)
+        return self._map(y, x.pictures, np.argsort(order).reshape(self.needed))
 
 
-def _subrows(pixels: windows.Indices, parts: int, axis: int) -> windows.Indices:
-    """Row numbers after each pixel's row is cut in parts, with the parts along the given axis."""
-    offsets = np.arange(parts).reshape([-1 if a == axis else 1 for a in range(pixels.ndim)])
-    return np.where(pixels == PADDING, PADDING, pixels * parts + offsets)
+def _subrows(rows: windows.Indices, step: int, offsets: windows.Indices) -> windows.Indices:
+    """Row numbers after each pixel's row is cut in parts."""
+    return np.where(rows == PADDING, PADDING, rows * step + offsets)
 
 
 @dataclass(frozen=True)
 class Tiled(Method):
-    """A method that computes a tile of outputs at a time."""
+    """A method that computes a tile of outputs at a time, from filters that the weight gives."""
 
     tile: tuple[int, int]
 
@@ -113,58 +121,80 @@ class Tiled(Method):
 
     @property
     def tiles(self) -> int:
-        return prod(windows.tile_counts(self.output[1:], self.tile))
+        return prod(windows.tile_counts(self.needed, self.tile))
+
+    @property
+    def fits_pool(self) -> bool:
+        return self.tile[0] % self.pool[0] == self.tile[1] % self.pool[1] == 0
+
+    @property
+    @abstractmethod
+    def filter_shape(self) -> Shape: ...
+
+    @abstractmethod
+    def filters(self, tape: Tape, weight: Value) -> Value:
+        """What the towers multiply by: a linear function of the weight."""
 
     def tile_pixels(self) -> windows.Indices:
-        counts = windows.tile_counts(self.output[1:], self.tile)
+        counts = windows.tile_counts(self.needed, self.tile)
         return windows.window_pixels(self.input[1:], self.window, counts)
 
-    def untile(self, tape: Tape, y: Value) -> Value:
-        order = windows.untiling(self.output[1:], self.tile)
-        return tape.select(y, prod(self.tile) * self.tiles, order)
+    def untiled(self, y: Value, pictures: int) -> Map:
+        """The output, from results ordered [place in the slab order, which tile]."""
+        order = windows.slab_order(self.tile, self.pool)
+        return self._map(y, pictures, windows.untiling(self.needed, self.tile, order))
 
 
 class Winograd(Tiled):
     """Transform tiles and filters, so that each point of a tile is one product over channels."""
 
     @property
-    def geometry(self) -> tuple[Shape, ...]:
-        return self.tile, self.op.kernel, self.input[1:], self.op.padding
+    def axes(self) -> list[winograd.Transforms]:
+        return winograd.transforms(self.tile, self.op.kernel, self.input[1:], self.op.padding)
 
     @property
     def points(self) -> int:
-        return winograd.points(*self.geometry)
+        return prod(len(axis.inputs) for axis in self.axes)
+
+    @property
+    def filter_shape(self) -> Shape:
+        return self.points, self.channels, self.op.filters
 
     def footprint(self) -> Footprint:
         widest = max(self.channels, self.op.filters)
-        return self.points * self.tiles * widest, self.points * self.channels * self.op.filters
+        return self.points * self.tiles * widest, prod(self.filter_shape)
 
     def cost(self, pictures: int) -> float:
         channels, filters = self.channels, self.op.filters
-        per_point = (
-            channels * filters
-            # A transform has no weight gradient, so it takes two passes to the product's three.
-            + channels * (self.points + 3 * COPY) * 2 / 3
-            + filters * (prod(self.tile) + 2 * COPY) * 2 / 3
-        )
-        return self.points * (pictures * self.tiles * per_point + channels * filters * 3 * COPY)
+        # A transform has no weight gradient, so it takes two passes to the product's three.
+        moves = (4 * channels + (2 if self.fits_pool else 3) * filters) * COPY * 2 / 3
+        products = pictures * self.tiles * (channels * filters + moves)
+        return self.points * (products + channels * filters * 3 * COPY)
 
     def layout(self) -> Layout:
         return Layout((2, 3, 1, 0), (self.taps, self.channels * self.op.filters))
 
     def filters(self, tape: Tape, weight: Value) -> Value:
-        transformed = tape.mix(winograd.transforms(*self.geometry).filters, weight)
-        return transformed.view(self.points, self.channels, self.op.filters)
+        return tape.mix(np.kron(*(axis.filters for axis in self.axes)), weight)
 
-    def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        inputs, _, outputs = winograd.transforms(*self.geometry)
-        if self.pixels <= DENSE_PIXELS:
-            cut = windows.selection_matrix(self.tile_pixels(), self.pixels)
-            inputs = (inputs @ cut.reshape(inputs.shape[1], -1)).reshape(-1, self.pixels)
+    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+        down, across = self.axes
+        if (count := x.value.shape[0]) <= DENSE_ROWS:
+            both = np.kron(down.inputs, across.inputs)
+            cut = windows.selection_matrix(x.rows_of(self.tile_pixels()), count)
+            points = tape.mix((both @ cut.reshape(both.shape[1], -1)).reshape(-1, count), x.value)
         else:
-            x = tape.select(x, self.pixels, self.tile_pixels())
-        points = tape.mix(inputs, x).view(self.points, -1, self.channels)
-        return self.untile(tape, tape.mix(outputs, tape.matmul(points, filters)))
+            half = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
+            points = tape.mix(across.inputs, half, slabs=len(down.inputs))
+        y = tape.matmul(points.view(self.points, -1, self.channels), filters)
+
+        # The second transform also deals the pixels into a pool's slabs, so it takes several rows.
+        rows, columns = self.tile
+        slabs, step = self.pool if self.fits_pool and self.pool != (1, 1) else (rows, 1)
+        half = tape.mix(down.outputs[windows.slab_order((rows, 1), (slabs, 1))], y)
+        several = np.kron(np.eye(rows // slabs), across.outputs)
+        order = windows.slab_order((rows // slabs, columns), (1, step))
+        return self.untiled(tape.mix(several[order], half, slabs), x.pictures)
 
 
 class Grouped(Tiled):
@@ -174,12 +204,17 @@ class Grouped(Tiled):
     sum over pixels.
     """
 
+    @property
+    def filter_shape(self) -> Shape:
+        groups = self.op.groups
+        outputs, inputs = self.op.filters * prod(self.tile), self.channels * self.points
+        return groups, outputs // groups, inputs // groups
+
     def footprint(self) -> Footprint:
-        pairs = self.channels * self.op.filters // self.op.groups
-        return self.points * self.tiles * self.channels, self.points * prod(self.tile) * pairs
+        return self.points * self.tiles * self.channels, prod(self.filter_shape)
 
     def cost(self, pictures: int) -> float:
-        products = self.footprint()[1]
+        products = prod(self.filter_shape)
         moved = self.points * self.channels + prod(self.tile) * self.op.filters
         return pictures * self.tiles * (products + 4 * COPY * moved) + products * 3 * COPY
 
@@ -189,29 +224,29 @@ class Grouped(Tiled):
     def filters(self, tape: Tape, weight: Value) -> Value:
         unpadded = Window(self.op.kernel, self.op.stride, (0, 0))
         taps = windows.window_pixels(self.window.kernel, unpadded, self.tile)
+        taps = taps[..., windows.slab_order(self.tile, self.pool)]
         spread = windows.selection_matrix(taps, self.points).reshape(self.taps, -1)
         matrices = tape.matmul(weight, Value(tape.constant(spread)))
         matrices = matrices.view(self.op.filters, -1, prod(self.tile), self.points)
-        depth = self.channels // self.op.groups * self.points
-        return tape.transpose(matrices, 0, 2, 1, 3).view(self.op.groups, -1, depth)
+        return tape.transpose(matrices, 0, 2, 1, 3)
 
-    def convolve(self, tape: Tape, x: Value, filters: Value) -> Value:
-        tiles = tape.select(x, self.pixels, self.tile_pixels()).view(-1, self.channels)
-        by_group = tape.transpose(tiles, 1, 0).view(self.op.groups, filters.shape[2], -1)
+    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+        tiles = x.take(tape, self.tile_pixels()).view(-1, self.channels)
+        by_group = tape.flip(tiles).view(self.op.groups, filters.shape[2], -1)
         y = tape.matmul(filters, by_group).view(self.op.filters, -1)
-        return self.untile(tape, tape.transpose(y, 1, 0))
+        return self.untiled(tape.flip(y), x.pictures)
 
 
-def choose_method(op: Conv, input: Shape, output: Shape, pictures: int) -> Method:
+def choose_method(op: Conv, input: Shape, output: Shape, pool: Shape, pictures: int) -> Method:
     """The cheapest way to convolve batches of about so many pictures."""
     sides = (range(1, min(side, 7) + 1) for side in output[1:])
     tiles = [(rows, columns) for rows, columns in product(*sides)]
     methods: list[Method]
     if op.groups > 1:
-        methods = [Grouped(op, input, output, tile) for tile in tiles]
+        methods = [Grouped(op, input, output, tile, pool=pool) for tile in tiles]
     else:
-        methods = [Patches(op, input, output)]
+        methods = [Patches(op, input, output, pool=pool)]
         if op.stride == (1, 1) and prod(op.kernel) > 1:
-            fast = (Winograd(op, input, output, tile) for tile in tiles)
+            fast = (Winograd(op, input, output, tile, pool=pool) for tile in tiles)
             methods += [m for m in fast if max(m.window.kernel) <= winograd.MOST_POINTS]
     return min(methods, key=lambda method: method.cost(pictures))

@@ -1,4 +1,4 @@
-"""Pools, as row copies followed by maxima or a product."""
+"""Pools, as maxima or a product over slabs of rows: one slab for each tap of the window."""
 
 from itertools import accumulate
 from math import prod
@@ -6,17 +6,25 @@ from math import prod
 import numpy as np
 
 from paddlecnn.backend.startup import Variable, paddle
-from paddlecnn.backend.tuned.tape import Tape, Value
+from paddlecnn.backend.tuned.maps import Map
+from paddlecnn.backend.tuned.tape import PADDING, Tape, Value
 from paddlecnn.backend.tuned.windows import window_pixels
 from paddlecnn.graph.ops import Pool, Shape
 
 
-def pool(tape: Tape, x: Value, op: Pool, input: Shape, output: Shape) -> Value:
-    pixels = window_pixels(input[1:], op, output[1:], clamp=op.reduce == "max")
-    taps = tape.select(x, prod(input[1:]), pixels)
+def pool(tape: Tape, x: Map, op: Pool, input: Shape, output: Shape) -> Map:
+    taps = prod(op.kernel)
+    pixels = window_pixels(input[1:], op, output[1:], clamp=op.reduce == "max").reshape(taps, -1)
+    rows, (slab, spare) = x.rows_of(pixels), divmod(x.value.shape[0], taps)
+    if not spare and PADDING not in rows and (rows - rows[0] == slab * np.c_[:taps]).all():
+        slabs, rows = x.value, rows[0]  # The layer before has left them in slabs.
+    else:
+        slabs, rows = x.take(tape, pixels), np.arange(pixels.shape[1])
     if op.reduce == "avg":
-        return mean_of_slabs(tape, taps, prod(op.kernel))
-    return _max_of_slabs(tape, _max_of_slabs(tape, taps, op.kernel[0]), op.kernel[1])
+        pooled = mean_of_slabs(tape, slabs, taps)
+    else:
+        pooled = _max_of_slabs(tape, _max_of_slabs(tape, slabs, op.kernel[0]), op.kernel[1])
+    return Map(pooled.view(-1, x.pictures, x.channels), rows)
 
 
 def mean_of_slabs(tape: Tape, x: Value, count: int) -> Value:
@@ -27,13 +35,16 @@ def _max_of_slabs(tape: Tape, x: Value, count: int) -> Value:
     """The maximum of x's equal blocks of rows. In a tie, the gradient goes to the first alone."""
     if count == 1:
         return x
-    leaders = list(accumulate(paddle.split(x.view(count, -1).variable, count), paddle.maximum))
+    slabs = paddle.split(x.view(count, -1).variable, count)
+    leaders = list(accumulate(slabs, paddle.maximum))
+    # Zero where a slab did not beat the ones before it. Kept in place of the slabs, they halve
+    # what the backward pass reads.
+    lags = [before - after for before, after in zip(leaders, leaders[1:], strict=False)]
 
     def adjoint(gradient: Variable) -> Variable:
         shares = []
-        for index in reversed(range(1, count)):
-            # Zero where this slab did not beat the ones before it; Heaviside passes those on.
-            earlier = paddle.heaviside(leaders[index - 1] - leaders[index], gradient)
+        for lag in reversed(lags):
+            earlier = paddle.heaviside(lag, gradient)
             shares.append(gradient - earlier)
             gradient = earlier
         return paddle.concat([gradient, *reversed(shares)])

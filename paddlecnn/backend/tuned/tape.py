@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from functools import reduce
 from math import prod
 from typing import Any
 
@@ -27,6 +26,8 @@ class Value:
         self.shape: list[int] = list(made.shape)
         self.size = prod(self.shape)
         self.source = self
+        self.transposed: Value | None = None
+        """The matrix of which this is the transpose, if that is how it was made."""
         self._reshapes = {tuple(self.shape): made}
 
     def view(self, *shape: int) -> "Value":
@@ -51,12 +52,8 @@ def _resolved(shape: Sequence[int], size: int) -> list[int]:
 
 
 def reshaped(x: Variable, *shape: int) -> Variable:
-    """A reshape, unless it would change nothing: Paddle copies a tensor that has other readers."""
+    """A reshape, unless it would change nothing."""
     return Value(x).view(*shape).variable
-
-
-def total(terms: Sequence[Variable]) -> Variable:
-    return reduce(paddle.add, terms)
 
 
 class Tape:
@@ -89,9 +86,11 @@ class Tape:
                 continue
             arriving = [reshaped(found.pop(y), *y.shape) for y in outputs]
             for x, gradient in zip(inputs, adjoint(arriving), strict=True):
-                if x.tracked and x.source in found:
+                if gradient is None or not x.tracked:
+                    continue
+                if x.source in found:
                     found[x.source] = found[x.source] + reshaped(gradient, *found[x.source].shape)
-                elif x.tracked:
+                else:
                     found[x.source] = gradient
         return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
 
@@ -102,6 +101,15 @@ class Tape:
         back = np.argsort(axes).tolist()
         result = paddle.transpose(x.variable, list(axes))
         return self.record(result, (x, lambda g: paddle.transpose(g, back)))
+
+    def flip(self, x: Value) -> Value:
+        """A matrix's transpose. Flipping back adds no op, and the plan drops any that is unused."""
+        if (first := x.source.transposed) and first.shape == x.shape[::-1]:
+            return first
+        result = self.transpose(x, 1, 0)
+        if result.source is result:
+            result.transposed = x
+        return result
 
     def matmul(self, a: Value, b: Value, transpose_a: bool = False) -> Value:
         """The product of two matrices, or of two equally long stacks of them."""
@@ -116,9 +124,9 @@ class Tape:
         result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
         return self.record(result, (a, to_a), (b, to_b))
 
-    def mix(self, matrix: NDArray[Any], x: Value) -> Value:
-        """A constant matrix times x, viewed with as many rows as the matrix has columns."""
-        rows = x.view(matrix.shape[1], -1)
+    def mix(self, matrix: NDArray[Any], x: Value, slabs: int = 1) -> Value:
+        """A constant matrix times each slab of x, viewed with as many rows as it has columns."""
+        rows = x.view(*[slabs] * (slabs > 1), matrix.shape[1], -1)
         result = paddle.matmul(self.constant(matrix), rows.variable)
         return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
 
@@ -140,7 +148,7 @@ class Tape:
             zeros = paddle.zeros([count + spare, x.shape[1]], "float32")
             targets = self.constant(np.where(rows == PADDING, count, rows)[:, None])
             sums = paddle.scatter_nd_add(zeros, targets, g)
-            return paddle.slice(sums, [0], [0], [count]) if spare else sums
+            return paddle.split(sums, [count, 1])[0] if spare else sums
 
         return self.record(self._rows(x.variable, rows), (x, scatter))
 
@@ -150,13 +158,9 @@ class Tape:
     def concat(self, parts: Sequence[Value], axis: int) -> Value:
         if len(parts) == 1:
             return parts[0]
-        bounds = np.cumsum([0] + [part.shape[axis] for part in parts]).tolist()
-
-        def cut(index: int) -> Adjoint:
-            return lambda g: paddle.slice(g, [axis], [bounds[index]], [bounds[index + 1]])
-
+        sizes = [part.shape[axis] for part in parts]
         result = paddle.concat([part.variable for part in parts], axis)
-        return self.record(result, *((part, cut(index)) for index, part in enumerate(parts)))
+        return self.record_many([result], parts, lambda g: paddle.split(g[0], sizes, axis))[0]
 
     def column_sums(self, x: Variable, factor: float = 1) -> Variable:
         return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)

@@ -1,63 +1,69 @@
-"""Into how many towers a batch is divided at each layer.
+"""How a batch is divided: into a lane for each core, and within a lane into towers.
 
-Every core needs a tower. Where maps are large there are more, so that a tower's tensors stay in the
-cache from one op to the next. Towers merge as the maps shrink and the filters grow, since each
-tower reads all the filters and writes a gradient for them.
+Where maps are large a lane has many towers, so that a tower's tensors stay in the cache from one op
+to the next. Towers merge as the maps shrink and the filters grow, since each tower reads all the
+filters and writes a gradient for them.
 """
 
 from collections.abc import Mapping
-from itertools import pairwise
+from math import prod
+from typing import NamedTuple
 
+from paddlecnn.backend.lanes import Division
 from paddlecnn.backend.tuned.convolution import Method
+from paddlecnn.backend.versions import CALLS_PYTHON
 from paddlecnn.graph import ops
-from paddlecnn.graph.graph import IMAGES, Graph
+from paddlecnn.graph.graph import Graph, Node
 
-EXECUTOR_THREADS = 4
-"""Paddle's executor runs at most this many ops at once."""
-LEAST_WORK = 4_000_000
+import os
+MOST_LANES = 8
+"""Each lane takes time to build, and has a copy of the gradients. Further cores go to MKL."""
+LEAST_WORK = 2_000_000
 """With fewer multiplications than this, a thread costs more to wake than it saves."""
-CACHED_VALUES = 1_500_000
+CACHED_VALUES = int(os.environ.get("CV", 1_000_000))
 """A tower's largest tensor should be no larger, unless the filters outweigh it."""
-LEAST_PICTURES = 4
-MOST_LAYERS = 300
-"""Summed over the towers. Paddle takes the square of a program's length to prepare it."""
+LEAST_PICTURES = int(os.environ.get("LP", 8))
+FF = float(os.environ.get("FF", 4))
 
 
-def useful_threads(graph: Graph, pictures: int, threads: int) -> int:
-    work = pictures * graph.total_multiplications
-    return max(1, min(threads, work // LEAST_WORK))
+class Task(NamedTuple):
+    """One tower of one node. A batch norm in training has a task to measure, and one to apply."""
+
+    node: Node
+    tower: int
+    measures: bool = False
 
 
-def side_by_side(graph: Graph, pictures: int, threads: int) -> int:
-    """How many towers run at once."""
-    affordable = 2 * MOST_LAYERS // len(graph.nodes)
-    return max(1, min(threads, EXECUTOR_THREADS, pictures, affordable))
+def divide(graph: Graph, pictures: int, threads: int) -> Division:
+    threads = max(1, min(threads, pictures * graph.total_multiplications // LEAST_WORK))
+    lanes = min(threads, pictures, MOST_LANES if CALLS_PYTHON else 1)
+    return Division(pictures, lanes, threads // lanes)
 
 
-def tower_counts(
-    graph: Graph, methods: Mapping[str, Method], pictures: int, least: int
-) -> dict[str, int]:
-    """`least` times a power of two for each tensor, never more than its inputs have."""
-    counts = dict.fromkeys(graph.shapes, least)
+def tower_counts(graph: Graph, methods: Mapping[str, Method], pictures: int) -> dict[str, int]:
+    """A power of two for each tensor, never more than its inputs have."""
+    counts = dict.fromkeys(graph.shapes, 1)
     for node in reversed(graph.nodes):
-        if isinstance(node.op, ops.Conv):
-            wanted = _wanted(methods[node.name], pictures, least)
-            counts[node.name] = max(counts[node.name], wanted)
+        if method := methods.get(node.name):
+            per_picture, filters = method.footprint()
+        else:
+            per_picture, filters = prod(graph.shapes[node.name]), 0
+        room = max(CACHED_VALUES, FF * filters)
+        while per_picture * pictures > room * counts[node.name] and (
+            pictures >= 2 * counts[node.name] * LEAST_PICTURES
+        ):
+            counts[node.name] *= 2
         for name in node.inputs:
             counts[name] = max(counts[name], counts[node.name])
-    while sum(counts.values()) > MOST_LAYERS and (most := counts[IMAGES]) > least:
-        counts = {name: min(count, most // 2) for name, count in counts.items()}
     return counts
 
 
-def bounds(pictures: int, count: int) -> list[tuple[int, int]]:
-    """Each tower's pictures. Merging neighbours in pairs gives the bounds of half as many."""
-    return list(pairwise(pictures * index // count for index in range(count + 1)))
-
-
-def _wanted(method: Method, pictures: int, count: int) -> int:
-    per_picture, filters = method.footprint()
-    room = max(CACHED_VALUES, 4 * filters)
-    while per_picture * pictures > room * count and pictures >= 2 * count * LEAST_PICTURES:
-        count *= 2
-    return count
+def schedule(graph: Graph, counts: Mapping[str, int], training: bool) -> list[Task]:
+    """Each tower goes as deep as it can before the next starts: as far as a batch norm."""
+    keyed, stage = [], 0
+    for index, node in enumerate(graph.nodes):
+        count = counts[node.name]
+        for measures in (True, False) if training and isinstance(node.op, ops.BatchNorm) else [False]:
+            keyed += [((stage, (t + 1) / count, index), Task(node, t, measures)) for t in range(count)]
+            stage += measures
+    return [task for _, task in sorted(keyed, key=lambda pair: pair[0])]

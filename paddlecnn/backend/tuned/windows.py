@@ -43,12 +43,20 @@ def tile_window(window: Window, tile: Shape) -> Window:
     return Window((rows, columns), stride, window.padding)
 
 
-def untiling(output: Shape, tile: Shape) -> Indices:
-    """Where each output pixel lies among results ordered [tile row, tile column, which tile]."""
+def slab_order(tile: Shape, pool: Shape) -> Indices:
+    """A tile's pixels, ordered so that each tap of a pool over them is one slab."""
+    if tile[0] % pool[0] or tile[1] % pool[1]:
+        return np.arange(tile[0] * tile[1])
+    windows = np.arange(tile[0] * tile[1]).reshape(-1, pool[0], tile[1] // pool[1], pool[1])
+    return windows.transpose(1, 3, 0, 2).ravel()
+
+
+def untiling(output: Shape, tile: Shape, order: Indices) -> Indices:
+    """Where each pixel lies, row by row, among results ordered [place in `order`, which tile]."""
     down, across = tile_counts(output, tile)
-    results = np.arange(tile[0] * tile[1] * down * across).reshape(*tile, down, across)
-    whole = results.transpose(2, 0, 3, 1).reshape(down * tile[0], across * tile[1])
-    return whole[: output[0], : output[1]].ravel()
+    results = np.add.outer(np.argsort(order) * down * across, np.arange(down * across))
+    whole = results.reshape(*tile, down, across).transpose(2, 0, 3, 1)
+    return whole.reshape(down * tile[0], across * tile[1])[: output[0], : output[1]]
 
 
 def selection_matrix(pixels: Indices, count: int) -> NDArray[np.float64]:

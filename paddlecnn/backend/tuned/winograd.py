@@ -4,7 +4,6 @@ For a tile d and a filter g, the correlation is `outputs @ ((filters @ g) * (inp
 """
 
 from functools import cache
-from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -51,11 +50,6 @@ def _along_axis(tile: int, kernel: int, side: int, padding: int) -> Transforms:
     return _along_one_axis(tile, kernel)
 
 
-def points(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> int:
-    """How many products a tile takes, for each pair of channels."""
-    return prod(len(axis.inputs) for axis in map(_along_axis, tile, kernel, sides, padding))
-
-
-def transforms(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> Transforms:
-    """Both axes at once, for a tile flattened row by row."""
-    return Transforms(*map(np.kron, *map(_along_axis, tile, kernel, sides, padding)))
+def transforms(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> list[Transforms]:
+    """Down the rows, and across the columns."""
+    return list(map(_along_axis, tile, kernel, sides, padding))
