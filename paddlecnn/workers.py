@@ -95,6 +95,11 @@ class Worker(Channel):
             env={**os.environ, **environment},
         )
         assert self.process.stdin and self.process.stdout
+        if sys.platform == "linux":  # A data set passes through a wide pipe in half the time.
+            import fcntl
+
+            with suppress(OSError):
+                fcntl.fcntl(self.process.stdin, fcntl.F_SETPIPE_SZ, 2**20)
         super().__init__(self.process.stdout, self.process.stdin, self._note_end)
         self.send((function, arguments))
 

@@ -1,26 +1,33 @@
-"""paddlecnn's side of the benchmark's Python rows, through its public API alone."""
+"""paddlecnn's side of the benchmark's Python rows, which go through its public API."""
 
 import sys
 import tempfile
 import time
+from contextlib import suppress
 
 import numpy as np
-from bench_peer import median_seconds, random_pictures
+from bench_peer import TRAINING_SECONDS, median_seconds, random_pictures, shape_of
 
 import paddlecnn
 
 
+class Enough(Exception):
+    pass
+
+
 def train(model: str, input: str, batch_size: str, steps: str, place: str, lowering: str) -> float:
     """Pictures a second, between the first and the last progress report of one epoch."""
-    shape = tuple(map(int, input.split("x")))
+    shape = shape_of(input)
     images, labels = random_pictures(shape, int(batch_size) * int(steps))
     marks = []
 
     def listener(event: object) -> None:
         if getattr(event, "done", 1) < 1:
             marks.append((time.perf_counter(), event.done))
+            if marks[-1][0] > marks[0][0] + TRAINING_SECONDS:
+                raise Enough
 
-    with tempfile.TemporaryDirectory() as out:
+    with tempfile.TemporaryDirectory() as out, suppress(Enough):
         paddlecnn.train(
             model, {"train": (images, labels), "test": (images[:10], labels[:10])}, out=out,
             input=shape, batch_size=int(batch_size), epochs=1, validation=0, optimizer="adamw",
@@ -37,5 +44,15 @@ def classify(folder: str, count: str) -> float:
     return len(images) / median_seconds(lambda: model.probabilities(images))
 
 
+def peak() -> float:
+    """Multiplications a second in a large product, on all the cores."""
+    from paddlecnn.backend import settings
+    from paddlecnn.backend.startup import paddle
+
+    paddle.base.core.set_num_threads(settings.current.threads)
+    matrix = paddle.to_tensor(np.ones((2000, 2000), np.float32), place=paddle.CPUPlace())
+    return 2000**3 / min(median_seconds(lambda: matrix @ matrix, 0.3) for _ in range(3))
+
+
 if __name__ == "__main__":
-    print({"train": train, "classify": classify}[sys.argv[1]](*sys.argv[2:]))
+    print({"train": train, "classify": classify, "peak": peak}[sys.argv[1]](*sys.argv[2:]))

@@ -10,6 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
+TRAINING_SECONDS = 3
+
+
+def shape_of(input: str) -> tuple[int, ...]:
+    return tuple(map(int, input.split("x")))
+
 
 def median_seconds(call: Callable[[], object], seconds: float = 2) -> float:
     """The median time of a call, after two that warm it up."""
@@ -51,7 +57,7 @@ def train(model: str, input: str, batch_size: str, steps: str, device: str) -> f
     import torch
     from torch_peer import as_input
 
-    shape, size = tuple(map(int, input.split("x"))), int(batch_size)
+    shape, size = shape_of(input), int(batch_size)
     images, labels = random_pictures(shape, size * int(steps))
     network = new_network(model, shape, images).to(device)
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], fused=True)
@@ -68,8 +74,10 @@ def train(model: str, input: str, batch_size: str, steps: str, device: str) -> f
         scaler.scale(loss).backward()
         scaler.step(optimizer)
         scaler.update()
+        if index > 5 and time.perf_counter() > start + TRAINING_SECONDS:
+            break
     loss.item()
-    return (len(batches) - 4) * size / (time.perf_counter() - start)
+    return (index - 3) * size / (time.perf_counter() - start)
 
 
 def classify_torch(folder: str, count: str) -> float:

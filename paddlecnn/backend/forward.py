@@ -1,6 +1,6 @@
 """Runs a graph's forward pass on any number of pictures, from weights in memory."""
 
-from math import prod
+from math import log2, prod
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from paddlecnn.backend.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
 
-VALUES_PER_THREAD = 2**23
+VALUES_PER_THREAD = 2**22
 """A batch's largest map has about this many values for each thread."""
 
 
@@ -33,14 +33,14 @@ class Forward:
         self.graph = graph
         largest = max(map(prod, graph.shapes.values()))
         threads = settings.current.threads if place == "cpu" else 16
-        in_bulk = min(threads, 16) * int(np.clip(VALUES_PER_THREAD // largest, 2, 128))
-        self.batch_size = batch_size or in_bulk
+        each = 1 << int(np.clip(log2(VALUES_PER_THREAD / largest), 1, 7))
+        self.batch_size = batch_size or min(threads, 16) * each
         folded, weights = fold_batch_norms(graph, weights)
         self._lowering = make_lowering(
             folded, place, lowering, training=False, batch_size=self.batch_size, factory=factory
         )
         self._lowering.write(weights)
-        self._jobs: dict[tuple[int, str], tuple[Division, Job]] = {}
+        self._jobs: dict[tuple[int, np.dtype[Any]], tuple[Division, Job]] = {}
 
     def load(self, weights: Weights) -> None:
         """Take other weights for the same graph."""
@@ -51,24 +51,25 @@ class Forward:
         outputs = np.empty((len(images), *self.graph.shapes[self.graph.output]), np.float32)
         for start in range(0, len(images), self.batch_size):
             batch = images[start : start + self.batch_size]
-            size = self._size_for(len(batch), str(images.dtype))
+            size = self._size_for(len(batch), images.dtype)
             padded = np.resize(batch, (size, *batch.shape[1:])) if size > len(batch) else batch
-            division, job = self._job(size, str(images.dtype))
+            division, job = self._job(size, images.dtype)
             results = [output for (output,) in job(division.deal({IMAGES: padded}))]
             outputs[start : start + len(batch)] = np.concatenate(results)[: len(batch)]
         return outputs
 
-    def _size_for(self, count: int, dtype: str) -> int:
+    def _size_for(self, count: int, dtype: np.dtype[Any]) -> int:
         """A program has one batch size. Padding a batch is quicker than building another."""
         built = [size for size, kind in self._jobs if kind == dtype and count <= size < 4 * count]
         return min(built, default=min(self.batch_size, 1 << (count - 1).bit_length()))
 
-    def _job(self, size: int, dtype: str) -> tuple[Division, Job]:
+    def _job(self, size: int, dtype: np.dtype[Any]) -> tuple[Division, Job]:
         def build(lane: Lane) -> list[Variable]:
-            images = paddle.static.data(IMAGES, [lane.pictures, *self.graph.input], dtype)
+            images = paddle.static.data(IMAGES, [lane.pictures, *self.graph.input], str(dtype))
             return [self._lowering.lower(images, {}, lane).output]
 
         if (size, dtype) not in self._jobs:
             division = self._lowering.divide(size)
-            self._jobs[size, dtype] = division, self._lowering.session.prepare(build, division)
+            job = self._lowering.session.prepare(build, division, alike=True)
+            self._jobs[size, dtype] = division, job
         return self._jobs[size, dtype]

@@ -21,6 +21,7 @@ class Predictor:
         if not settings.current.verbose:
             config.disable_glog_info()
         if place == "cpu":
+            settings.keep_freed_memory()
             config.disable_gpu()
             config.set_cpu_math_library_num_threads(settings.current.threads)
             (config.enable_mkldnn if onednn else config.disable_mkldnn)()

@@ -82,8 +82,12 @@ class Session:
             paddle.base.core.set_num_threads(settings.current.threads)
             return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
 
-    def prepare(self, build: Build, division: Division) -> Job:
-        """Build a program for each lane. Paddle's own executor runs a single one."""
+    def prepare(self, build: Build, division: Division, alike: bool = False) -> Job:
+        """Build a program for each lane; Paddle's own executor runs a single one.
+
+        Lanes are `alike` if they never meet, so that those with equal shares need one build.
+        """
+        settings.keep_freed_memory()
         with self.building() as program:
             fetch = build(Lane(self, division))
         return lambda feeds: [self.run(program, feeds[0], fetch)]

@@ -43,6 +43,8 @@ def _start() -> Any:
         paddle.disable_signal_handler()
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)
+    # OpenMP adds to the environment as it starts. That must be over before any thread reads it.
+    paddle.base.core.set_num_threads(settings.current.threads)
     return paddle
 
 

@@ -1,8 +1,9 @@
 """Where Paddle 2.6 and 3.x differ. The two have different program formats and kernel calls."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from math import prod
 from typing import Any
@@ -144,6 +145,14 @@ def call_python(function: Callable[[Any], None], token: Variable) -> None:
 
 @cache  # Paddle keeps bare pointers to the functions.
 def _python_op(function: Callable[[Any], None]) -> dict[str, Callable[[Any], Any]]:
+    # A process's first predictor registers all custom ops, and aborts the process on a Python one.
+    # So one is made now. It has no model, but it fails only after that step.
+    with suppress(RuntimeError, ValueError):
+        config = paddle.inference.Config()
+        config.set_prog_file(os.path.join(os.devnull, "none"))
+        config.set_params_file(os.devnull)
+        paddle.inference.create_predictor(config)
+
     def kernel(token: Any) -> Any:
         function(token)
         return (token,)

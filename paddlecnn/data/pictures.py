@@ -81,8 +81,11 @@ class Pictures:
 
     def __reduce__(self) -> tuple[Any, ...]:
         pixels, rows = self.pixels, self.rows
-        if isinstance(pixels, np.ndarray) and len(rows) < len(pixels) / 2:
-            pixels, rows = pixels[rows], np.arange(len(rows))
+        # Pickle would make two more copies of an array that is not contiguous.
+        if isinstance(pixels, np.ndarray) and (
+            len(rows) < len(pixels) / 2 or not pixels.flags.c_contiguous
+        ):
+            pixels, rows = self.take(slice(None)), np.arange(len(rows))
         return Pictures, (pixels, (), rows, self.labels, self.hashes)
 
 

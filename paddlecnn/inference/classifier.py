@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -76,8 +77,9 @@ class Classifier:
         """Each picture's prediction, or what is wrong with it: in order, and in bounded memory."""
         # Paddle's start-up sets environment variables and libjpeg reads them. In two threads at
         # once, that can crash the C library.
-        self.prepare(len(sources))
+        import_module("paddlecnn.backend.startup")
         with decoding(sources, self.preprocessing) as batches:
+            self.prepare(len(sources))
             for batch in batches:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
                 rows = iter(self.probabilities(np.stack(good), len(sources)) if good else ())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,11 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.inference.samples import sample_pictures
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
 
-BULK_PICTURES = 256
-FEW_PICTURES = 4
-ONEDNN_MULTIPLICATIONS = 10_000_000
-"""Below this, oneDNN's cost for each op outweighs its gain on a few pictures."""
+FEW_PICTURES = 3
+SHORT_JOB = 5e10
+"""A job with fewer multiplications is over before the tuned lowering has repaid its set-up."""
+CACHED_VALUES = 10_000_000
+"""Where a picture's maps add up to more, oneDNN's fused layers save much traffic to memory."""
 
 Images = NDArray[np.uint8 | np.float32]
 Probabilities = NDArray[np.float32]
@@ -33,7 +35,6 @@ class Engine:
     ) -> None:
         self._folder, self._record, self._place, self._notify = folder, record, place, notify
         self._is_layer = any(isinstance(node.op, ops.Layer) for node in record.graph.nodes)
-        self._is_tiny = record.graph.total_multiplications < ONEDNN_MULTIPLICATIONS
         self._suits_tuned = _suits_tuned_lowering(record.graph)
         self.single_use = False
         """Whether the process has one job only, so that set-up counts as much as speed."""
@@ -55,9 +56,10 @@ class Engine:
         """The quickest way to classify so many pictures."""
         if self.place != "cpu" or self._is_layer:
             return self.saved or self.rebuilt
-        if count >= BULK_PICTURES and self._suits_tuned:
-            return self.rebuilt
-        if count <= FEW_PICTURES and (self.single_use or self._is_tiny):
+        short = self.single_use and count * self._record.graph.total_multiplications < SHORT_JOB
+        if self._suits_tuned and not short:
+            return self.rebuilt if count > FEW_PICTURES else self.rebuilt_for_one
+        if count <= FEW_PICTURES and self.single_use:
             return self.saved or self.rebuilt
         return self.saved_on_onednn or self.saved or self.rebuilt
 
@@ -101,9 +103,18 @@ class Engine:
 
     @cached_property
     def rebuilt(self) -> Runner:
+        return self._rebuild(batch_size=0)
+
+    @cached_property
+    def rebuilt_for_one(self) -> Runner:
+        """One picture waits on the filters' way from memory, so this keeps them small."""
+        return self._rebuild(batch_size=1)
+
+    def _rebuild(self, batch_size: int) -> Runner:
         from paddlecnn.backend.forward import Forward
 
-        forward = Forward(self._record.network, self.weights(), self.place, factory=self.factory())
+        network, factory = self._record.network, self.factory()
+        forward = Forward(network, self.weights(), self.place, "tuned", factory, batch_size)
         return lambda images: softmax(forward(images))
 
     @cached_property
@@ -124,7 +135,7 @@ class Engine:
 
 
 def _suits_tuned_lowering(graph: Graph) -> bool:
-    """It wins by Winograd's method, so where nearly all the work is in wide 3x3 convolutions."""
+    """Whether the maps are small, or nearly all the work is in wide 3x3 convolutions."""
     winograd = sum(
         graph.multiplications(node)
         for node in graph.nodes
@@ -132,7 +143,8 @@ def _suits_tuned_lowering(graph: Graph) -> bool:
         and (op.kernel, op.stride, op.groups) == ((3, 3), (1, 1), 1)
         and graph.input_shapes(node)[0][0] >= 64
     )
-    return winograd >= 0.9 * graph.total_multiplications
+    small = sum(map(prod, graph.shapes.values())) < CACHED_VALUES
+    return small or winograd >= 0.9 * graph.total_multiplications
 
 
 def softmax(logits: NDArray[np.float32]) -> Probabilities:

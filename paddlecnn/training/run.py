@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -105,6 +106,7 @@ def train(
         tell(_place_note(places or crew.places(), chosen, crew.seat))
         crew.send(job)
         with _keeping_checkpoint(path), _stopping_on_signals(crew):
+            import_module("paddlecnn.reports.run")  # A core is idle while the program is built.
             while not isinstance(outcome := crew.receive(), Outcome):
                 tell(outcome)
             if leads:

@@ -8,6 +8,8 @@ import pytest
 from paddlecnn.backend import settings
 from paddlecnn.backend.agreement import disagreement, one_step, relative_errors
 from paddlecnn.backend.forward import Forward
+from paddlecnn.backend.objective import SGD, Objective
+from paddlecnn.backend.trainer import Trainer
 from paddlecnn.backend.tuned import convolution, lowering, towers
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
@@ -133,7 +135,7 @@ def test_random_networks_outside_training(seed):
     ],
 )
 def test_every_size_of_winograd_tile(sides, kernel, padding, tile, monkeypatch):
-    def choose(op, input, output, pool, pictures):
+    def choose(op, input, output, *_):
         if op.kernel == (1, 1):
             return convolution.Patches(op, input, output)
         return convolution.Winograd(op, input, output, tile)
@@ -141,6 +143,60 @@ def test_every_size_of_winograd_tile(sides, kernel, padding, tile, monkeypatch):
     monkeypatch.setattr(lowering, "choose_method", choose)
     graph = graph_of(lambda n, x: n.conv(n.conv(x, 6, 1), 5, kernel, padding=padding), (3, *sides))
     assert_agrees(graph)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_every_method_and_tile_before_a_pool(seed, monkeypatch):
+    """Tiles that fit the pool or not, that overhang the map or not, with and without a stride."""
+    random = np.random.default_rng(seed)
+    method, groups = [("Patches", 1), ("Winograd", 1), ("Depthwise", 6), ("Grouped", 2)][seed % 4]
+    kernel, stride, window, tile = (
+        tuple(random.integers(low, high, 2).tolist())
+        for low, high in [(2, 6), (1, 3), (1, 4), (1, 5)]
+    )
+
+    def choose(op, input, output, pool, *_):
+        if op.kernel == (1, 1) or method == "Patches":
+            return convolution.Patches(op, input, output, pool=pool)
+        return getattr(convolution, method)(op, input, output, tile, pool=pool)
+
+    def body(net, x):
+        x = net.conv(net.conv(x, 6, 1), 6, kernel, stride=stride, padding=1, groups=groups)
+        x = (net.avg_pool if seed % 3 == 0 else net.max_pool)(x, window)
+        return net.batch_norm(net.conv(x, 5, 1)) / (net.conv(x, 5, 1) * 0.1 + 2)
+
+    monkeypatch.setattr(lowering, "choose_method", choose)
+    assert_agrees(graph_of(body, (3, *random.integers(9, 17, 2).tolist())), seed, batch=8)
+
+
+def test_batch_norm_on_values_far_from_zero():
+    """The reference has no offset, since Paddle's own batch norm loses digits to one."""
+    images = np.random.default_rng(0).integers(0, 256, (5, 3, 9, 11), np.uint8)
+    graph = graph_of(lambda net, x: net.batch_norm(net.conv(x, 4, 1)))
+    weights, labels = initial_weights(graph, 0), np.arange(5) % 4
+    plain = one_step(graph, weights, images, labels, "plain")
+    far = one_step(graph, weights | {"conv1.bias": np.full(4, 30, "f4")}, images, labels, "tuned")
+    del plain["batch_norm1.running_mean"]
+    assert max(relative_errors(graph, far, plain).values()) < TOLERANCE
+
+
+@pytest.mark.parametrize("threads", [2, 3, 11])
+def test_training_does_not_depend_on_the_lanes(threads, monkeypatch):
+    graph, random = random_graph(0), np.random.default_rng(0)
+    batches = [random.integers(0, 256, (size, *graph.input), np.uint8) for size in (9, 9, 4, 9)]
+
+    def trained(lowering):
+        trainer = Trainer(
+            graph, initial_weights(graph, 0), Objective(SGD(0.003, 0.9)), 9, lowering=lowering
+        )
+        for step, images in enumerate(batches):
+            trainer.step(images, np.arange(len(images)) % 4, step)
+        return trainer.weights(), trainer.take_totals()
+
+    monkeypatch.setattr(settings.current, "threads", threads)
+    (tuned, totals), (plain, plain_totals) = trained("tuned"), trained("plain")
+    assert max(relative_errors(graph, tuned, plain).values()) < TOLERANCE
+    assert totals == pytest.approx(plain_totals, rel=TOLERANCE)
 
 
 @pytest.mark.parametrize("name", ACTIVATIONS)
@@ -185,10 +241,11 @@ def test_methods_follow_a_layers_shape():
         )
         node = graph.nodes[1]
         shapes = *graph.input_shapes(node), graph.shapes[node.name]
-        return convolution.choose_method(node.op, *shapes, (1, 1), pictures=128)
+        return convolution.choose_method(node.op, *shapes, (1, 1), pictures=128, training=True)
 
     assert isinstance(method(64, 32, 3, padding=1), convolution.Winograd)
     assert isinstance(method(3, 32, 3, padding=1), convolution.Patches)
-    assert isinstance(method(64, 32, 3, stride=2), convolution.Patches)
-    assert isinstance(method(64, 32, 3, groups=64), convolution.Grouped)
+    assert isinstance(method(64, 32, 1, stride=2), convolution.Patches)
+    assert isinstance(method(64, 32, 3, groups=64), convolution.Depthwise)
+    assert isinstance(method(64, 32, 3, groups=4), convolution.Grouped)
     assert method(512, 2, 3, padding=1).points == 9

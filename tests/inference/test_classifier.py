@@ -88,23 +88,28 @@ def test_every_way_of_running_agrees(tmp_path, seed):
     model = paddlecnn.load(untrained(tmp_path / "model", describe, (3, 12, 10)))
     images, engine = noise(7, (3, 12, 10)), model.engine
     wanted = reference_probabilities(model, images)
-    assert isinstance(engine.runner(1), Predictor)
-    for runner in (engine.runner(1), engine.runner(7), engine.rebuilt):
+    assert isinstance(engine.saved, Predictor)
+    checked = engine.saved_on_onednn or engine.saved
+    for runner in (engine.saved, checked, engine.rebuilt, engine.rebuilt_for_one):
         np.testing.assert_allclose(runner(images), wanted, atol=2e-5)
 
 
-def test_an_ordinary_network_gets_onednn(model_dir):
+def test_a_short_command_runs_the_saved_model_and_a_long_one_the_tuned_lowering(model_dir):
     engine = paddlecnn.load(model_dir, "cpu").engine
+    engine.single_use = True
+    assert engine.runner(1) is engine.saved is not None
     assert engine.runner(50) is engine.saved_on_onednn is not None
+    assert engine.runner(10**9) is engine.rebuilt
 
 
-def test_bulk_work_on_wide_convolutions_takes_the_tuned_lowering(tmp_path):
-    def wide(net, x, classes):
-        return small(net, net.conv(net.conv(x, 64, 1), 64, 3, padding=1), classes)
+def test_a_loaded_model_takes_the_tuned_lowering_unless_its_maps_are_large(tmp_path):
+    def broad(net, x, classes):
+        return net.linear(net.global_avg_pool(net.relu(net.conv(x, 64, 1))), classes)
 
-    engine = paddlecnn.load(untrained(tmp_path / "model", wide, (3, 8, 8)), "cpu").engine
-    assert engine.runner(1000) is engine.rebuilt
-    assert engine.runner(1) is engine.saved
+    engine = paddlecnn.load(untrained(tmp_path / "small", broad, (3, 8, 8)), "cpu").engine
+    assert (engine.runner(1), engine.runner(50)) == (engine.rebuilt_for_one, engine.rebuilt)
+    engine = paddlecnn.load(untrained(tmp_path / "large", broad, (3, 300, 300)), "cpu").engine
+    assert engine.runner(50) is engine.saved_on_onednn is not None
 
 
 @pytest.mark.parametrize("name", [PROGRAM, "inference.pdiparams"])
@@ -248,13 +253,19 @@ def test_decoding_stays_a_bounded_way_ahead_and_stops_with_its_reader(model_dir)
     assert next(taken) < 20 * 512
 
 
-def test_no_picture_is_decoded_while_paddle_starts(model_dir, monkeypatch):
-    """Its start-up changes the environment, which crashes a thread that is reading it."""
-    from paddlecnn.inference import classifier
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the C library's environment")
+def test_the_environment_is_settled_before_any_picture_is_decoded(model_dir):
+    """Paddle's start-up changes it, which crashes a thread that is reading it."""
+    script = """if True:
+        import subprocess, sys, numpy, paddlecnn
+        from paddlecnn.inference import classifier
 
-    model, events = paddlecnn.load(model_dir), []
-    decoding, prepare = classifier.decoding, model.prepare
-    monkeypatch.setattr(model, "prepare", lambda count: events.append(prepare(count) or "started"))
-    monkeypatch.setattr(classifier, "decoding", lambda *a: events.append("decode") or decoding(*a))
-    model.predict([np.zeros((9, 9, 3), np.uint8)])
-    assert events == ["started", "decode"]
+        def noting(*arguments):
+            seen.append(subprocess.check_output(["env"]))
+            return decoding(*arguments)
+
+        seen, decoding, classifier.decoding = [], classifier.decoding, noting
+        paddlecnn.load(sys.argv[1], "cpu").predict([numpy.zeros((9, 9, 3), "u1")] * 9)
+        assert seen == [subprocess.check_output(["env"])]
+    """
+    subprocess.run([sys.executable, "-c", script, model_dir], check=True)

@@ -124,13 +124,16 @@ class Plan:
     def _allocate(self, results: Collection[str]) -> None:
         """Give each block the lowest free place, which keeps a step's work in few cache lines."""
         blocks = {name: self.place(name).within for name in self._tensors}
-        ends = {blocks[n]: i for i, step in enumerate(self.steps) for n in (*step.reads, *step.makes)}
+        ends = {
+            blocks[n]: i for i, step in enumerate(self.steps) for n in (*step.reads, *step.makes)
+        }
         ends |= {blocks[name]: len(self.steps) for name in results}
         ending: defaultdict[int, dict[str, None]] = defaultdict(dict)
         for block, index in ends.items():
             if block not in self._stored:
                 ending[index][block] = None
-        space, spans = _FreeSpace(), {}
+        space = _FreeSpace()
+        spans: dict[str, tuple[int, int]] = {}
         for index, step in enumerate(self.steps):
             for name in step.makes:
                 if (block := blocks[name]) in self._stored or block in spans:

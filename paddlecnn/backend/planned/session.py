@@ -1,9 +1,12 @@
 """A CPU session whose tensors are NumPy arrays, and whose programs run in lanes."""
 
+import os
+import sys
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
+from contextlib import contextmanager
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +26,6 @@ class PlannedSession(Session):
         super().__init__()
         self._arrays: dict[str, NDArray[Any]] = {}
         self._arenas: dict[int, NDArray[Any]] = {}
-        self._helpers: list[ThreadPoolExecutor] = []
 
     def write(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         for name, array in arrays.items():
@@ -32,17 +34,17 @@ class PlannedSession(Session):
     def read(self, names: Iterable[str]) -> Weights:
         return {name: self._arrays[name].copy() for name in names}
 
-    def prepare(self, build: Build, division: Division) -> Job:
-        programs = []
-        for index in range(division.lanes):
-            with self.building() as program:
-                fetch = build(Lane(self, division, index))
-            with static_mode(), flags(PREPARING | SERIAL):
-                arena = partial(self._arena, index)
-                programs.append(PlannedProgram(program, fetch, self._parameter, arena))
-        # A pool for each lane keeps the lane on one thread, and so mostly on one core.
-        self._helpers += [ThreadPoolExecutor(1) for _ in programs[len(self._helpers) + 1 :]]
-        return _Lanes(programs, self._helpers, division.threads_each)
+    def prepare(self, build: Build, division: Division, alike: bool = False) -> Job:
+        programs, built = [], {}
+        with _without_call_stacks():
+            for index, share in enumerate(division.shares):
+                if not (alike and share in built):
+                    with self.building() as program:
+                        built[share] = program, build(Lane(self, division, index))
+                with flags(PREPARING | SERIAL):
+                    arena = partial(self._arena, index)
+                    programs.append(PlannedProgram(*built[share], self._parameter, arena))
+        return _Lanes(programs, division.threads_each)
 
     def _parameter(self, name: str, tensor: Tensor) -> NDArray[Any]:
         if name not in self._arrays:
@@ -56,36 +58,56 @@ class PlannedSession(Session):
         return self._arenas[lane]
 
 
+@contextmanager
+def _without_call_stacks() -> Iterator[None]:
+    """Paddle notes the whole Python stack for each op, which takes as long as all the rest."""
+    with static_mode():  # Its lock keeps two threads from restoring each other's limit.
+        before = vars(sys).get("tracebacklimit")
+        sys.tracebacklimit = 1
+        try:
+            yield
+        finally:
+            del sys.tracebacklimit
+            if before is not None:
+                sys.tracebacklimit = before
+
+
+@cache
+def _helper(process: int, lane: int) -> ThreadPoolExecutor:
+    """A lane keeps to one thread, and so mostly to one core. A forked process needs new ones."""
+    return ThreadPoolExecutor(1)
+
+
 class _Lanes:
     """Runs the first program in the caller's thread, and each other in a helper's."""
 
-    def __init__(
-        self, programs: list[PlannedProgram], helpers: list[ThreadPoolExecutor], threads_each: int
-    ) -> None:
-        self._programs, self._helpers, self._threads_each = programs, helpers, threads_each
+    def __init__(self, programs: list[PlannedProgram], threads_each: int) -> None:
+        self._programs, self._threads_each = programs, threads_each
         self._barrier = threading.Barrier(len(programs))
         self._flags = PREPARING | SERIAL
 
     def __call__(self, feeds: Sequence[Feed]) -> list[list[NDArray[Any]]]:
         with flags(self._flags):
-            others = zip(self._helpers, self._programs[1:], feeds[1:], strict=False)
-            started = [helper.submit(self._run, *job) for helper, *job in others]
+            others = [
+                _helper(os.getpid(), lane).submit(self._run, lane, feeds[lane])
+                for lane in range(1, len(self._programs))
+            ]
             try:
-                results = [self._run(self._programs[0], feeds[0])]
+                first = self._run(0, feeds[0])
             finally:
-                errors = [error for lane in started if (error := lane.exception())]
+                for lane in others:
+                    lane.exception()
                 if self._barrier.broken:
                     self._barrier.reset()
-        if errors:
-            raise errors[0]
+        results = [first, *(lane.result() for lane in others)]
         self._flags = SERIAL
-        return results + [lane.result() for lane in started]
+        return results
 
-    def _run(self, program: PlannedProgram, feed: Feed) -> list[NDArray[Any]]:
+    def _run(self, lane: int, feed: Feed) -> list[NDArray[Any]]:
         paddle.base.core.set_num_threads(self._threads_each)
         running.barrier = self._barrier
         try:
-            return program(feed)
+            return self._programs[lane](feed)
         except BaseException:
             self._barrier.abort()  # Or the other lanes would wait for this one for ever.
             raise

@@ -20,10 +20,9 @@ def _between(y: Variable, top: float) -> Variable:
 
 
 def _hard_swish_slope(x: Variable, y: Variable) -> Variable:
-    inside = paddle.clip(x, -3.0, 3.0)
-    # Outside -3..3 the clipped parabola's slope is off by a half: -1/2 below, and 3/2 above.
-    beyond = _positive(scale(inside, 1, 3)) - _positive(scale(inside, -1, 3))
-    return scale(inside - scale(beyond, 1.5), 1 / 3, 0.5)
+    inside = paddle.clip(scale(x, 1 / 3), -1.0, 1.0)
+    # The parabola's slope is inside + 1/2. Where that is clipped it is off by a half.
+    return inside + scale(paddle.trunc(inside), -0.5, 0.5)
 
 
 def _silu_slope(x: Variable, y: Variable) -> Variable:

@@ -12,10 +12,11 @@ from paddlecnn.graph.ops import BatchNorm
 
 
 class BatchNormalizer:
-    """One layer in training: `measure` each tower while it is in the cache, then `apply` to each.
+    """One layer in training: `measure` each tower, `combine` the statistics, and `apply` them.
 
-    The backward pass has the same two halves. So `apply` passes its gradient on unchanged, and
-    `measure` turns it into the input's, once the sums over the whole batch are known.
+    A tower is centred on its own mean while it is in the cache, and its offset from the batch's
+    mean joins the shift. The backward pass has the same stages: `apply` passes its gradient on
+    unchanged, and `measure` makes the input's from it once the whole batch's sums are known.
     """
 
     def __init__(
@@ -26,68 +27,68 @@ class BatchNormalizer:
         self._shares = np.divide(pictures, sum(pictures))
         self._channels = own["weight"].size
         self._ones, self._zeros = (tape.constant(np.full(self._channels, v)) for v in (1.0, 0.0))
-        self._towers: list[Value] = []
+        self._centred: list[Value] = []
         self._statistics: list[Variable] = []
-        self._slopes: list[Variable] = []
+        self._pulls: list[Variable] = []
 
     def measure(self, x: Value) -> Value:
-        tape, rows = self._tape, x.view(-1, self._channels)
-        values = rows.variable
-        minus_mean = tape.column_sums(values, -1 / rows.shape[0])
-        squares = paddle.square(scale_channels(values, self._ones, minus_mean))
-        self._statistics += [minus_mean, tape.column_sums(squares, 1 / rows.shape[0])]
+        tape, tower, rows = self._tape, len(self._centred), x.view(-1, self._channels)
+        minus_mean = tape.column_sums(rows.variable, -1 / rows.shape[0])
+        centred = scale_channels(rows.variable, self._ones, minus_mean)
+        variance = tape.column_sums(paddle.square(centred), 1 / rows.shape[0])
+        self._statistics += [minus_mean, variance]
 
         def adjoint(gradient: Variable) -> Variable:
-            gain, slope, offset = self._slopes
-            return scale_channels(gradient, gain, offset) + scale_channels(values, slope, self._zeros)
+            through_mean, through_variance = self._pulls
+            shift = through_mean + self._offsets[tower] * through_variance
+            direct = scale_channels(gradient, self._gain.variable, shift)
+            return direct + scale_channels(centred, through_variance, self._zeros)
 
-        self._towers.append(tape.record(values, (rows, adjoint)))
-        return self._towers[-1]
+        self._centred.append(tape.record(centred, (rows, adjoint)))
+        return self._centred[-1]
 
     def combine(self, name: str) -> None:
         """Join the towers' statistics, and update the running ones."""
-        tape, lane, own = self._tape, self._lane, self._own
-        shares = tape.constant(self._shares)
+        tape, lane, own, towers = self._tape, self._lane, self._own, len(self._shares)
+        shares, first = tape.constant(self._shares), lane.index * len(self._centred)
         joined = paddle.concat(lane.gather(name, paddle.concat(self._statistics)))
-        minus_means, variances = paddle.split(paddle.reshape(joined, [len(self._shares), -1]), 2, 1)
-        mean = -paddle.matmul(shares, minus_means)
-        between = paddle.square(scale_channels(minus_means, self._ones, mean))
-        variance = paddle.matmul(shares, variances + between)
+        minus_means, variances = paddle.split(paddle.reshape(joined, [towers, -1]), 2, 1)
+        minus_mean = paddle.matmul(shares, minus_means)
+        offsets = scale_channels(minus_means, tape.constant(-np.ones(self._channels)), minus_mean)
+        variance = paddle.matmul(shares, variances + paddle.square(offsets))
+        self._offsets = paddle.split(paddle.reshape(offsets, [-1]), towers)[first:]
         if lane.index == 0:
             pace = tape.constant(np.full(self._channels, 1 - self._op.momentum))
-            for role, statistic in ("running_mean", mean), ("running_var", variance):
+            for role, statistic in ("running_mean", -minus_mean), ("running_var", variance):
                 paddle.assign(paddle.lerp(own[role].variable, statistic, pace), own[role].variable)
 
         reciprocal = paddle.rsqrt(paddle.scale(variance, 1, self._op.epsilon))
         gain = own["weight"].variable * reciprocal
-        share = self._shares[lane.index * len(self._towers)] / self._towers[0].shape[0]
+        share = self._shares[first] / self._centred[0].shape[0]
 
         def adjoint(gradients: list[Variable]) -> list[Variable | None]:
-            to_gain, to_bias = gradients
-            to_weight = (to_gain - mean * to_bias) * reciprocal
-            if any(x.tracked for x in self._towers):
+            to_weight, to_bias = gradients[0] * reciprocal, gradients[1]
+            if self._centred[0].tracked:
                 sums = total(lane.gather(f"{name}'s sums", paddle.concat([to_weight, to_bias])))
                 all_to_weight, all_to_bias = paddle.split(sums, 2)
                 pull = paddle.scale(gain, -share)
-                slope = all_to_weight * pull * reciprocal
-                self._slopes = [gain, slope, all_to_bias * pull - mean * slope]
+                self._pulls = [all_to_bias * pull, all_to_weight * pull * reciprocal]
             return [to_weight, to_bias, None]
 
-        self._gain, self._shift = tape.record_many(
-            [gain, own["bias"].variable - mean * gain],
-            [own["weight"], own["bias"], self._towers[0]],
-            adjoint,
-        )
+        inputs = own["weight"], own["bias"], self._centred[0]
+        self._gain, self._bias = tape.record_many([gain, own["bias"].variable], inputs, adjoint)
 
-    def apply(self, x: Value) -> Value:
-        """Normalise what `measure` returned."""
-        tape, values = self._tape, x.view(-1, self._channels).variable
-        return tape.record(
-            scale_channels(values, self._gain.variable, self._shift.variable),
-            (x, lambda g: g),
-            (self._gain, lambda g: tape.column_sums(g * values)),
-            (self._shift, tape.column_sums),
-        )
+    def apply(self, tower: int) -> Value:
+        tape, x, offset = self._tape, self._centred[tower], self._offsets[tower]
+        gain = self._gain.variable
+
+        def adjoint(gradients: list[Variable]) -> list[Variable]:
+            (gradient,) = gradients
+            to_bias = tape.column_sums(gradient)
+            return [gradient, tape.column_sums(gradient * x.variable) + offset * to_bias, to_bias]
+
+        y = scale_channels(x.variable, gain, self._bias.variable + offset * gain)
+        return tape.record_many([y], [x, self._gain, self._bias], adjoint)[0]
 
 
 def normalize_by_statistics(x: Value, op: BatchNorm, own: dict[str, Value]) -> Value:

@@ -1,6 +1,6 @@
 """Pools, as maxima or a product over slabs of rows: one slab for each tap of the window."""
 
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import prod
 
 import numpy as np
@@ -39,7 +39,7 @@ def _max_of_slabs(tape: Tape, x: Value, count: int) -> Value:
     leaders = list(accumulate(slabs, paddle.maximum))
     # Zero where a slab did not beat the ones before it. Kept in place of the slabs, they halve
     # what the backward pass reads.
-    lags = [before - after for before, after in zip(leaders, leaders[1:], strict=False)]
+    lags = [before - after for before, after in pairwise(leaders)]
 
     def adjoint(gradient: Variable) -> Variable:
         shares = []

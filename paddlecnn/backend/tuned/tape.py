@@ -162,6 +162,19 @@ class Tape:
         result = paddle.concat([part.variable for part in parts], axis)
         return self.record_many([result], parts, lambda g: paddle.split(g[0], sizes, axis))[0]
 
+    def scale_slabs(self, x: Value, factors: Value) -> Value:
+        """x[slabs, rows, channels] times factors[slabs, channels]."""
+        slabs, rows, _ = x.shape
+
+        def scaled(values: Variable) -> Variable:  # Copying them anew beats fetching a kept copy.
+            repeated = self._rows(factors.variable, np.arange(slabs).repeat(rows))
+            return values * reshaped(repeated, *x.shape)
+
+        def to_factors(g: Variable) -> Variable:
+            return paddle.matmul(self.constant(np.ones((1, rows))), g * x.variable)
+
+        return self.record(scaled(x.variable), (factors, to_factors), (x, scaled))
+
     def column_sums(self, x: Variable, factor: float = 1) -> Variable:
         return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)
 

@@ -6,7 +6,7 @@ filters and writes a gradient for them.
 """
 
 from collections.abc import Mapping
-from math import prod
+from math import ceil, prod
 from typing import NamedTuple
 
 from paddlecnn.backend.lanes import Division
@@ -15,15 +15,14 @@ from paddlecnn.backend.versions import CALLS_PYTHON
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node
 
-import os
 MOST_LANES = 8
 """Each lane takes time to build, and has a copy of the gradients. Further cores go to MKL."""
 LEAST_WORK = 2_000_000
 """With fewer multiplications than this, a thread costs more to wake than it saves."""
-CACHED_VALUES = int(os.environ.get("CV", 1_000_000))
+CACHED_VALUES = 1_000_000
 """A tower's largest tensor should be no larger, unless the filters outweigh it."""
-LEAST_PICTURES = int(os.environ.get("LP", 8))
-FF = float(os.environ.get("FF", 4))
+LEAST_PICTURES = 8
+"""With fewer, the rows that a tower copies are too short."""
 
 
 class Task(NamedTuple):
@@ -36,8 +35,8 @@ class Task(NamedTuple):
 
 def divide(graph: Graph, pictures: int, threads: int) -> Division:
     threads = max(1, min(threads, pictures * graph.total_multiplications // LEAST_WORK))
-    lanes = min(threads, pictures, MOST_LANES if CALLS_PYTHON else 1)
-    return Division(pictures, lanes, threads // lanes)
+    each = ceil(threads / min(pictures, MOST_LANES if CALLS_PYTHON else 1))
+    return Division(pictures, threads // each, each)
 
 
 def tower_counts(graph: Graph, methods: Mapping[str, Method], pictures: int) -> dict[str, int]:
@@ -47,8 +46,8 @@ def tower_counts(graph: Graph, methods: Mapping[str, Method], pictures: int) -> 
         if method := methods.get(node.name):
             per_picture, filters = method.footprint()
         else:
-            per_picture, filters = prod(graph.shapes[node.name]), 0
-        room = max(CACHED_VALUES, FF * filters)
+            per_picture, filters = max(prod(graph.shapes[n]) for n in (node.name, *node.inputs)), 0
+        room = max(CACHED_VALUES, 4 * filters)
         while per_picture * pictures > room * counts[node.name] and (
             pictures >= 2 * counts[node.name] * LEAST_PICTURES
         ):
@@ -63,7 +62,11 @@ def schedule(graph: Graph, counts: Mapping[str, int], training: bool) -> list[Ta
     keyed, stage = [], 0
     for index, node in enumerate(graph.nodes):
         count = counts[node.name]
-        for measures in (True, False) if training and isinstance(node.op, ops.BatchNorm) else [False]:
-            keyed += [((stage, (t + 1) / count, index), Task(node, t, measures)) for t in range(count)]
+        for measures in (
+            (True, False) if training and isinstance(node.op, ops.BatchNorm) else [False]
+        ):
+            keyed += [
+                ((stage, (t + 1) / count, index), Task(node, t, measures)) for t in range(count)
+            ]
             stage += measures
     return [task for _, task in sorted(keyed, key=lambda pair: pair[0])]

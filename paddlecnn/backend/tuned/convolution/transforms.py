@@ -9,11 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.graph.ops import Shape
-
 # Reciprocal pairs keep the matrices well conditioned; past these, float32 would lose too much.
 POINTS = (0, 1, -1, 2, -0.5, 0.5, -2)
-MOST_POINTS = len(POINTS) + 1
 
 
 class Transforms(NamedTuple):
@@ -43,13 +40,24 @@ def _along_short_axis(tile: int, kernel: int, side: int, padding: int) -> Transf
     return Transforms(swapped.filters @ inside, swapped.inputs @ taps, swapped.outputs[::-1])
 
 
+def _along_strided_axis(tile: int, kernel: int, stride: int) -> Transforms:
+    """A sum of correlations of stride 1: one for the even taps, say, and one for the odd."""
+    window, taps = np.eye((tile - 1) * stride + kernel), np.eye(kernel)
+    inputs, filters, outputs = [], [], []
+    for first in range(min(stride, kernel)):
+        phase = _along_one_axis(tile, len(taps[first::stride]))
+        inputs.append(phase.inputs @ window[first::stride])
+        filters.append(phase.filters @ taps[first::stride])
+        outputs.append(phase.outputs)
+    return Transforms(np.vstack(inputs), np.vstack(filters), np.hstack(outputs))
+
+
 @cache
-def _along_axis(tile: int, kernel: int, side: int, padding: int) -> Transforms:
-    if side < kernel and tile == side + 2 * padding - kernel + 1:
+def along_axis(tile: int, kernel: int, stride: int, side: int, padding: int) -> Transforms:
+    if stride == 1 and side < kernel and tile == side + 2 * padding - kernel + 1:
         return _along_short_axis(tile, kernel, side, padding)
-    return _along_one_axis(tile, kernel)
+    return _along_strided_axis(tile, kernel, stride)
 
 
-def transforms(tile: Shape, kernel: Shape, sides: Shape, padding: Shape) -> list[Transforms]:
-    """Down the rows, and across the columns."""
-    return list(map(_along_axis, tile, kernel, sides, padding))
+def largest_tile(kernel: int, stride: int) -> int:
+    return len(POINTS) + 1 - (kernel - 1) // stride

@@ -1,0 +1,157 @@
+"""A program in planned memory computes what it does on Paddle's own executor."""
+
+import gc
+import multiprocessing
+import os
+import subprocess
+import sys
+import weakref
+
+import numpy as np
+import pytest
+
+from paddlecnn.backend.lanes import Division, total
+from paddlecnn.backend.planned import program
+from paddlecnn.backend.planned.memory import Plan, Step, Tensor
+from paddlecnn.backend.planned.session import PlannedSession
+from paddlecnn.backend.session import Session
+from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.versions import flags
+
+ROUNDS = int(os.environ.get("PADDLECNN_FUZZ", 30))
+SHAPE = [4, 6]
+STORED = ["a", "b", "c"]
+
+
+def joined(x, y, axis):
+    first, second = paddle.split(paddle.concat([x, y], axis), 2, axis)
+    return second - paddle.scale(first, 0.5)
+
+
+def halves_swapped(x, axis):
+    return paddle.concat([paddle.tanh(half) for half in paddle.split(x, 2, axis)[::-1]], axis)
+
+
+def padded(x):
+    margins = [0, 0, 0, 0, 1, 0, 0, 0]
+    wider = paddle.nn.functional.pad(paddle.reshape(x, [1, 1, *SHAPE]), margins)
+    return paddle.split(paddle.reshape(wider, [5, 6]), [4, 1])[0]
+
+
+OPS = [
+    lambda x, y: paddle.tanh(x + y),
+    lambda x, y: paddle.maximum(x, y),
+    lambda x, y: paddle.scale(x, 0.7, 0.1),
+    lambda x, y: paddle.nn.functional.gelu(x),
+    lambda x, y: paddle.reshape(paddle.reshape(x, [-1]), SHAPE),
+    lambda x, y: paddle.reshape(paddle.transpose(x, [1, 0]), SHAPE),
+    lambda x, y: joined(x, y, 0),
+    lambda x, y: joined(x, y, 1),
+    lambda x, y: halves_swapped(x, 0),
+    lambda x, y: halves_swapped(x, 1),
+    lambda x, y: padded(x),
+]
+
+
+def three_runs(session, seed):
+    """The results and the stored tensors of a random program, which also writes to those."""
+
+    def build(lane):
+        random = np.random.default_rng(seed)
+        stored = [session.variable(name, SHAPE) for name in STORED]
+        values = [paddle.static.data("x", SHAPE, "float32")]
+        for _ in range(40):
+            x, y = (
+                (stored + values[-5:])[i] for i in random.integers(3 + len(values[-5:]), size=2)
+            )
+            values.append(OPS[random.integers(len(OPS))](x, y))
+            if random.random() < 0.15:
+                paddle.assign(values[-1], stored[random.integers(3)])
+        return [values[-1], values[-2], values[20]]
+
+    random = np.random.default_rng(seed)
+    session.write({name: random.standard_normal(SHAPE, np.float32) for name in STORED})
+    job = session.prepare(build, Division(4))
+    runs = [job([{"x": random.standard_normal(SHAPE, np.float32)}])[0] for _ in range(3)]
+    return np.array([*runs, list(session.read(STORED).values())])
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_random_programs(seed, monkeypatch):
+    monkeypatch.setattr(program, "EXCERPT_STEPS", [7, 150][seed % 2])
+    planned = three_runs(PlannedSession(), seed)
+    # Paddle 3 would otherwise let a reshape share the memory of a tensor that changes later.
+    with flags(program.PREPARING | {"FLAGS_eager_delete_tensor_gb": 0.0}):
+        np.testing.assert_allclose(planned, three_runs(Session(), seed), rtol=1e-5, atol=1e-6)
+
+
+def test_a_long_chain_needs_room_for_two_tensors_and_no_reshapes():
+    kinds = ["matmul", "reshape", "relu"] * 20
+    steps = [Step(kind, [str(i)], [str(i + 1)]) for i, kind in enumerate(kinds)]
+    tensors = {str(i): Tensor((1000,), np.dtype("float32")) for i in range(len(steps) + 1)}
+    plan = Plan(steps, tensors, stored={"0"}, results=[str(len(steps))])
+    assert [step.kind for step in plan.steps] == ["matmul", "relu"] * 20
+    assert 8000 <= plan.arena_bytes < 8400
+
+
+def meeting(session, lanes):
+    """Each lane takes a row of a table, and all of them learn the sum."""
+
+    def build(lane):
+        table = session.constant(np.arange(20.0).reshape(10, 2))
+        row = paddle.gather(table, paddle.static.data("row", [1], "int64"))
+        return [total(lane.gather("rows", row))]
+
+    job = session.prepare(build, Division(lanes, lanes))
+    return lambda *rows: np.squeeze(job([{"row": np.array([row])} for row in rows])).tolist()
+
+
+@pytest.mark.parametrize("failing", range(3))
+def test_a_failing_lane_raises_its_own_error_and_frees_the_others(failing):
+    run = meeting(PlannedSession(), 3)
+    assert run(0, 1, 2) == [[6, 9]] * 3
+    with pytest.raises((ValueError, IndexError), match="99"):
+        run(*(99 if lane == failing else 0 for lane in range(3)))
+    assert run(1, 1, 3) == [[10, 13]] * 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_lanes_run_in_a_forked_process():
+    run = meeting(PlannedSession(), 2)
+    run(0, 0)
+    child = multiprocessing.get_context("fork").Process(
+        target=lambda: os._exit(run(1, 2) != [[6, 8]] * 2), daemon=True
+    )
+    child.start()
+    child.join(30)
+    assert child.exitcode == 0
+
+
+def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
+    script = """if True:
+        import pathlib, sys, numpy
+        from paddlecnn.backend import agreement, predictor, saving, settings
+        from paddlecnn.graph.weights import initial_weights
+        from paddlecnn.registry.models import load_model
+
+        settings.configure(threads=2)
+        graph, folder = load_model("lenet5").build((1, 32, 32), 3), pathlib.Path(sys.argv[1])
+        images, weights = numpy.zeros((32, 1, 32, 32), "u1"), initial_weights(graph, 0)
+        agreement.gradients(graph, weights, images, numpy.zeros(32, int), "tuned")
+        saving.save_inference(graph, weights, folder)
+        (file,) = [*folder.glob("*.json"), *folder.glob("*.pdmodel")]
+        print(predictor.Predictor(file)(images).shape)
+    """
+    done = subprocess.run([sys.executable, "-c", script, tmp_path], capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("(32, 3)\n", "")
+
+
+def test_a_dropped_program_gives_its_memory_back():
+    session = PlannedSession()
+    run = meeting(session, 2)
+    run(0, 0)
+    table = weakref.ref(next(iter(session._arrays.values())).base)
+    del session, run
+    gc.collect()
+    assert table() is None
