@@ -26,15 +26,18 @@ _MALLOC = {
 class Settings:
     threads: int
     verbose: bool = False
+    own_process: bool = False
+    """Whether this is a command or a worker, and not a user's program."""
 
 
 current = Settings(usable_cores())
 
 
 def configure(threads: int | None = None, verbose: bool = False) -> None:
-    """Choose the thread count of the programs built from now on, and whether Paddle may log."""
+    """For a command or a worker: the threads of the programs to come, and whether Paddle logs."""
     current.threads = threads or usable_cores()
     current.verbose = verbose
+    current.own_process = True
 
 
 def require_paddle() -> None:

@@ -37,6 +37,8 @@ def _start() -> Any:
             f"PaddlePaddle does not import: {error}\nRun `paddlecnn doctor` for the remedy."
         ) from error
     finally:
+        if settings.current.own_process:  # Nor need later collections look at its objects.
+            gc.freeze()
         if collecting:
             gc.enable()
     if first:  # The import has put its own handlers in the place of the caller's.

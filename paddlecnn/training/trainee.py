@@ -63,9 +63,12 @@ class Trainee:
             f"Recipe {job.options.recipe}: " + "; ".join(map(" ".join, choices.items())) + "."
         )
         self._check_memory(self.graph, run.plan.batching.size)
-        weights = {name: tensors[name] for name in self.graph.parameters}
-        lowering = sound_lowering(job, self.station, self.graph, weights, run.plan.objective)
-        weights, epoch = Loop(job, run, tensors, self.scorer, lowering).train()
+        self.weights = {name: tensors[name] for name in self.graph.parameters}
+        lowering = sound_lowering(job, self.station, self.graph, self.weights, run.plan.objective)
+        loop = Loop(job, run, tensors, self.scorer, lowering)
+        del tensors, self.weights  # The trainer has its own copy.
+        weights, epoch = loop.train()
+        del loop  # The test needs the memory more.
 
         views, data = job.options.mirror_views, job.data
         validation = None

@@ -25,6 +25,7 @@ def towers_for_tiny_batches(monkeypatch):
     monkeypatch.setattr(towers, "LEAST_WORK", 1)
     monkeypatch.setattr(towers, "LEAST_PICTURES", 1)
     monkeypatch.setattr(towers, "CACHED_VALUES", 3000)
+    monkeypatch.setattr(convolution.tiled, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)
 
 

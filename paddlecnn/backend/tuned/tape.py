@@ -28,6 +28,8 @@ class Value:
         self.source = self
         self.transposed: Value | None = None
         """The matrix of which this is the transpose, if that is how it was made."""
+        self.remake: Callable[[], Value] | None = None
+        """Computes the same values, for the backward pass to use in place of keeping these."""
         self._reshapes = {tuple(self.shape): made}
 
     def view(self, *shape: int) -> "Value":
@@ -41,6 +43,10 @@ class Value:
         if (shape := tuple(self.shape)) not in self._reshapes:
             self._reshapes[shape] = paddle.reshape(self.made, self.shape)
         return self._reshapes[shape]
+
+    def again(self) -> Variable:
+        """What the backward pass reads."""
+        return self.remake().view(*self.shape).variable if self.remake else self.variable
 
 
 Adjoint = Callable[[Variable], Variable]
@@ -119,7 +125,7 @@ class Tape:
             return paddle.matmul(*pair, transpose_y=True)
 
         def to_b(g: Variable) -> Variable:
-            return paddle.matmul(a.variable, g, transpose_x=not transpose_a)
+            return paddle.matmul(a.again(), g, transpose_x=not transpose_a)
 
         result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
         return self.record(result, (a, to_a), (b, to_b))
@@ -171,7 +177,7 @@ class Tape:
             return values * reshaped(repeated, *x.shape)
 
         def to_factors(g: Variable) -> Variable:
-            return paddle.matmul(self.constant(np.ones((1, rows))), g * x.variable)
+            return paddle.matmul(self.constant(np.ones((1, rows))), g * x.again())
 
         return self.record(scaled(x.variable), (factors, to_factors), (x, scaled))
 

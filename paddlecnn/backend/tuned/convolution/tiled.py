@@ -15,6 +15,8 @@ from paddlecnn.backend.tuned.maps import Map
 from paddlecnn.backend.tuned.tape import Tape, Value
 from paddlecnn.graph.ops import Shape, Window
 
+KEPT_VALUES = 100_000
+"""A picture's tiles, if larger, are transformed again for the backward pass instead of kept."""
 DENSE_ROWS = 25
 """On a map this small, one product both cuts the tiles and transforms them."""
 
@@ -109,7 +111,8 @@ class Winograd(Tiled):
     def filters(self, tape: Tape, weight: Value) -> Value:
         return tape.mix(np.kron(*(axis.filters for axis in self.axes)), weight)
 
-    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+    def transformed(self, tape: Tape, x: Map) -> Value:
+        """The input's tiles, as [points, tiles of every picture, channels]."""
         down, across = self.axes
         if (count := x.value.shape[0]) <= DENSE_ROWS:
             both = np.kron(down.inputs, across.inputs)
@@ -118,7 +121,15 @@ class Winograd(Tiled):
         else:
             half = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
             points = tape.mix(across.inputs, half, slabs=len(down.inputs))
-        y = self.multiply(tape, points.view(self.points, -1, self.channels), filters)
+        return points.view(self.points, -1, self.channels)
+
+    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+        down, across = self.axes
+        points = self.transformed(tape, x)
+        # Beside a depthwise layer's few products, a second transform would cost too much.
+        if self.op.groups == 1 and self.points * self.tiles * self.channels > KEPT_VALUES:
+            points.remake = lambda: self.transformed(tape, x.holding(Value(x.value.made)))
+        y = self.multiply(tape, points, filters)
 
         # The second transform also deals the pixels into a pool's slabs, so it takes several rows.
         (rows, columns), (slabs, step) = self.tile, self.slabs
