@@ -149,7 +149,7 @@ def _python_op(function: Callable[[Any], None]) -> dict[str, Callable[[Any], Any
     # So one is made now. It has no model, but it fails only after that step.
     with suppress(RuntimeError, ValueError):
         config = paddle.inference.Config()
-        config.set_prog_file(os.path.join(os.devnull, "none"))
+        config.set_prog_file(f"{os.devnull}/none")
         config.set_params_file(os.devnull)
         paddle.inference.create_predictor(config)
 

@@ -25,12 +25,14 @@ def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
     require_extra("serve")
     import uvicorn
 
+    from paddlecnn.inference.batcher import MAX_BATCH
     from paddlecnn.inference.server import MEGABYTE, create_app
 
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # The client is told instead.
     with _listen(host, port) as listener:
         app = create_app(model, round(max_upload * MEGABYTE))
-        model.prepare()
+        for count in 1, MAX_BATCH:
+            model.prepare(count)
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             note("Other machines can reach this server, and it asks for no password.", "yellow")

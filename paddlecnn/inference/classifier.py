@@ -20,7 +20,7 @@ from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.ops import format_shape
 from paddlecnn.inference.engine import Engine, Images, Probabilities
 from paddlecnn.inference.heatmap import Explanation, last_map, spread
-from paddlecnn.inference.streaming import decoding
+from paddlecnn.inference.streaming import batch_size, decoding
 from paddlecnn.results import Prediction
 from paddlecnn.store.model_dir import check_weights, read_record
 
@@ -79,7 +79,8 @@ class Classifier:
         # once, that can crash the C library.
         import_module("paddlecnn.backend.startup")
         with decoding(sources, self.preprocessing) as batches:
-            self.prepare(len(sources))
+            with self._turn:  # This is set up while the first pictures are decoded.
+                self.engine.runner(len(sources))
             for batch in batches:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
                 rows = iter(self.probabilities(np.stack(good), len(sources)) if good else ())
@@ -87,9 +88,10 @@ class Classifier:
                     yield item if isinstance(item, BadImage) else self._prediction(next(rows))
 
     def prepare(self, count: int = 1) -> None:
-        """Start Paddle now, and not at the first call with this many pictures."""
+        """Start Paddle and build its program now, and not at the first call with so many."""
+        size = min(count, batch_size(self.preprocessing))
         with self._turn:
-            self.engine.runner(count)
+            self.engine.runner(count)(np.zeros((size, *self.preprocessing.input), np.uint8))
 
     def probabilities(self, images: Images, total: int = 0) -> Probabilities:
         """A row for each NCHW picture of the network's own size: uint8, or float32 in 0..1.

@@ -87,7 +87,7 @@ def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
 def _epochs_within(seconds: float, graph: Graph, pictures: int) -> float:
     """A guess for a small CPU. It sizes the batch and the rates; the clock runs the schedule."""
     work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
-    return seconds / (pictures * max(work, 1e6) / 5e10)
+    return seconds / (pictures * max(work, 1e6) / 1e11)
 
 
 def _batch_size(graph: Graph, pictures_seen: float) -> int:

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import psutil
 
+from paddlecnn.backend import settings
 from paddlecnn.backend.places import card_memory
+from paddlecnn.backend.tuned.towers import MOST_LANES
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph
 from paddlecnn.training.checkpoint import FILE
@@ -16,15 +18,16 @@ from paddlecnn.training.checkpoint import FILE
 FLOAT_BYTES = 4
 MAP_COPIES = 2.5
 """For each value of each map: itself, its transformed tiles and its share of the gradients."""
-WEIGHT_COPIES = 8
-"""The weights, their gradient, two moments, and the copies that a checkpoint makes."""
+WEIGHT_COPIES = 7
+"""The weights, two moments, and the copies that a checkpoint makes. Each lane has a gradient."""
 
 
 def check_memory(graph: Graph, batch_size: int, place: str, ranks: int, neighbours: int) -> None:
     """The ranks divide the batch, and on the CPU the neighbours among them divide the memory."""
     maps = FLOAT_BYTES * sum(map(prod, graph.shapes.values())) / ranks
     if place == "cpu":
-        fixed, per_picture = WEIGHT_COPIES * _weight_bytes(graph), MAP_COPIES * maps
+        copies = WEIGHT_COPIES + min(settings.current.threads, MOST_LANES)
+        fixed, per_picture = copies * _weight_bytes(graph), MAP_COPIES * maps
         free = free_memory() // neighbours
     else:  # Only the least that it can take: the weights' state, and each map in float16.
         fixed, per_picture, free = 3 * _weight_bytes(graph), maps / 2, card_memory(place)

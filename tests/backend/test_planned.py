@@ -147,6 +147,25 @@ def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
     assert (done.stdout, done.stderr) == ("(32, 3)\n", "")
 
 
+def test_lanes_run_after_the_main_thread_has_ended():
+    script = """if True:
+        import threading, numpy
+        from paddlecnn.backend import forward, settings
+        from paddlecnn.graph.weights import initial_weights
+        from paddlecnn.registry.models import load_model
+
+        def classify():
+            threading.main_thread().join()
+            print(run(numpy.zeros((64, 1, 32, 32), "u1")).shape)
+
+        settings.configure(threads=2)
+        graph = load_model("lenet5").build((1, 32, 32), 3)
+        run = forward.Forward(graph, initial_weights(graph, 0))
+        threading.Thread(target=classify).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "(64, 3)\n"
+
+
 def test_a_dropped_program_gives_its_memory_back():
     session = PlannedSession()
     run = meeting(session, 2)

@@ -219,6 +219,37 @@ def test_a_pool_over_the_whole_map_after_an_average_pool():
     assert_agrees(graph_of(lambda n, x: n.max_pool(n.avg_pool(n.conv(x, 4, 2), 2), (4, 5))))
 
 
+@pytest.mark.parametrize(
+    ("sides", "body"),
+    [
+        ((6, 6), lambda net, x: net.max_pool(net.conv(x, 8, 1), 3, stride=2)),
+        ((6, 6), lambda net, x: net.conv(net.conv(x, 8, 1), 8, 3, stride=2)),
+        ((6, 1), lambda net, x: net.max_pool(net.conv(x, 1, 1), (3, 1), stride=2)),
+    ],
+)
+def test_overlapping_windows_with_as_many_taps_as_the_map_has_pixels(sides, body):
+    assert_agrees(graph_of(body, (3, *sides)), batch=2)
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_tiny_maps_whose_tensors_are_often_the_same_size(seed, monkeypatch):
+    def body(net, x):
+        random = np.random.default_rng(seed)
+        x = net.conv(x, int(random.choice([1, 2, 4])), 1)
+        for _ in range(3):
+            kernel, stride = (tuple(random.integers(1, 4, 2).tolist()) for _ in range(2))
+            window = {"stride": stride, "padding": tuple(side // 2 for side in kernel)}
+            if (kind := random.integers(4)) < 2:
+                x = net.conv(x, x.channels, kernel, groups=[1, x.channels][kind], **window)
+            else:
+                x = (net.max_pool, net.avg_pool)[kind - 2](net.tanh(x), kernel, **window)
+        return x
+
+    monkeypatch.setattr(settings.current, "threads", seed % 2 + 1)
+    sides = np.random.default_rng([seed, 1]).integers(1, 8, 2).tolist()
+    assert_agrees(graph_of(body, (3, *sides)), seed, batch=seed % 3 + 1)
+
+
 def test_a_tie_in_a_pool_sends_its_gradient_once():
     graph = graph_of(lambda net, x: net.max_pool(net.conv(x, 4, 3), 3, stride=2))
     flat = np.full((4, *graph.input), 200, np.uint8)

@@ -13,7 +13,7 @@ ARENA = "(arena)"
 CACHE_LINE = 64
 IN_PLACE = frozenset({
     "add", "subtract", "multiply", "maximum", "heaviside", "scale", "affine_channel", "square",
-    "relu", "relu6", "hardswish", "clip", "exp", "erf", "tanh", "scatter_nd_add",
+    "relu", "relu6", "hardswish", "clip", "exp", "erf", "tanh",
 })  # fmt: skip
 """Kernels whose result may overwrite an operand of its own size."""
 
@@ -64,6 +64,7 @@ class Plan:
         steps = _useful(steps, results)
         self._places: dict[str, Place] = {}
         self._last_update = {name: i for i, step in enumerate(steps) for name in step.updates}
+        self._filled = {step.makes[0] for step in steps if step.kind == "full"}
         self._last_use: dict[str, int] = {}
         self._made: dict[str, int] = {}
         self.steps = [step for index, step in enumerate(steps) if self._must_run(index, step)]
@@ -139,9 +140,8 @@ class Plan:
                 if (block := blocks[name]) in self._stored or block in spans:
                     continue
                 size = self._tensors[block].nbytes
-                spent = [blocks[n] for n in step.reads if blocks[n] in ending[index]]
-                whole = all(self._tensors[n].nbytes == size for n in (name, *spent[:1]))
-                if spent and whole and self._may_overwrite(step, spent[0], blocks):
+                spent = [b for b in ending[index] if self._may_overwrite(step, b, blocks)]
+                if spent and self._tensors[name].nbytes == size:
                     spans[block] = spans[spent[0]]
                     del ending[index][spent[0]]
                 else:
@@ -152,10 +152,13 @@ class Plan:
         self.arena_bytes = max((stop for _, stop in spans.values()), default=0)
 
     def _may_overwrite(self, step: Step, block: str, blocks: Mapping[str, str]) -> bool:
+        """Whether a step's result may take the place of a block that it is the last to read."""
+        operands = [self._tensors[name] for name in step.reads if blocks[name] == block]
         result = self._tensors[step.makes[0]]
-        return step.kind in IN_PLACE and all(
-            self._tensors[name] == result for name in step.reads if blocks[name] == block
-        )
+        if set(operands) != {result} or self._tensors[block].nbytes != result.nbytes:
+            return False
+        # A scatter may overwrite the zeros that it adds to, but never what it adds.
+        return step.kind in IN_PLACE or (step.kind == "scatter_nd_add" and block in self._filled)
 
 
 def _useful(steps: Sequence[Step], results: Collection[str]) -> list[Step]:

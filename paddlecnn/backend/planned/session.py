@@ -3,10 +3,11 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,8 @@ from paddlecnn.backend.session import SERIAL, Build, Job, Session
 from paddlecnn.backend.startup import paddle
 from paddlecnn.backend.versions import flags, static_mode
 from paddlecnn.graph.graph import Weights
+
+Results = list[NDArray[Any]]
 
 
 class PlannedSession(Session):
@@ -49,7 +52,10 @@ class PlannedSession(Session):
     def _parameter(self, name: str, tensor: Tensor) -> NDArray[Any]:
         if name not in self._arrays:
             self._arrays[name] = aligned(tensor)
-        return self._arrays[name]
+        array = self._arrays[name]
+        if (array.shape, array.dtype) != tensor:
+            raise ValueError(f"{name} is {array.dtype} {array.shape}, not {tensor}.")
+        return array
 
     def _arena(self, lane: int, size: int) -> NDArray[Any]:
         """A lane's programs take turns, so they share an arena if it is large enough."""
@@ -72,10 +78,32 @@ def _without_call_stacks() -> Iterator[None]:
                 sys.tracebacklimit = before
 
 
+class _Helper:
+    """A lane's thread. Unlike a ThreadPoolExecutor's, it goes on after the main thread's end."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[tuple[Future[Results], Callable[[], Results]]] = SimpleQueue()
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def submit(self, call: Callable[[], Results]) -> Future[Results]:
+        future: Future[Results] = Future()
+        self._calls.put((future, call))
+        return future
+
+    def _serve(self) -> None:
+        while True:
+            future, call = self._calls.get()
+            try:
+                future.set_result(call())
+            except Exception as error:
+                future.set_exception(error)
+            del future, call  # Or the last program's memory would stay.
+
+
 @cache
-def _helper(process: int, lane: int) -> ThreadPoolExecutor:
+def _helper(process: int, lane: int) -> _Helper:
     """A lane keeps to one thread, and so mostly to one core. A forked process needs new ones."""
-    return ThreadPoolExecutor(1)
+    return _Helper()
 
 
 class _Lanes:
@@ -86,10 +114,11 @@ class _Lanes:
         self._barrier = threading.Barrier(len(programs))
         self._flags = PREPARING | SERIAL
 
-    def __call__(self, feeds: Sequence[Feed]) -> list[list[NDArray[Any]]]:
+    def __call__(self, feeds: Sequence[Feed]) -> list[Results]:
+        # The flags' lock also keeps two jobs from waiting for each other's helpers.
         with flags(self._flags):
             others = [
-                _helper(os.getpid(), lane).submit(self._run, lane, feeds[lane])
+                _helper(os.getpid(), lane).submit(partial(self._run, lane, feeds[lane]))
                 for lane in range(1, len(self._programs))
             ]
             try:
@@ -103,7 +132,7 @@ class _Lanes:
         self._flags = SERIAL
         return results
 
-    def _run(self, lane: int, feed: Feed) -> list[NDArray[Any]]:
+    def _run(self, lane: int, feed: Feed) -> Results:
         paddle.base.core.set_num_threads(self._threads_each)
         running.barrier = self._barrier
         try:

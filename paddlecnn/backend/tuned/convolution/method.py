@@ -40,10 +40,6 @@ class Method(ABC):
         return self.input[0]
 
     @property
-    def pixels(self) -> int:
-        return prod(self.input[1:])
-
-    @property
     def taps(self) -> int:
         return prod(self.op.kernel)
 
