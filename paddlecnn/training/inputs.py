@@ -22,10 +22,7 @@ def choose_input(model: LoadedModel, dataset: Dataset, pretrained: bool) -> Inpu
     larger features, so for them the pictures grow, by up to four times.
     """
     channels, *native = model.info.input
-    samples = dataset.splits["train"]
-    spread = np.unique(np.linspace(0, len(samples) - 1, LOOKS).astype(int)).tolist()
-    looks = [look for look in ordered_map(lambda row: _look(samples[row].source), spread) if look]
-    if not looks:
+    if not (looks := _looks(dataset)):
         return model.info.input
     channels = 3 if any(coloured for coloured, _ in looks) else 1
     side = max(side for _, side in looks) * (PRETRAINED_ZOOM if pretrained else 1)
@@ -33,6 +30,16 @@ def choose_input(model: LoadedModel, dataset: Dataset, pretrained: bool) -> Inpu
         with suppress(ShapeError):
             return model.build((channels, side, side), len(dataset.classes)).input
     return channels, native[0], native[1]
+
+
+def has_colour(dataset: Dataset) -> bool:
+    return any(coloured for coloured, _ in _looks(dataset))
+
+
+def _looks(dataset: Dataset) -> list[tuple[bool, int]]:
+    samples = dataset.splits["train"]
+    spread = np.unique(np.linspace(0, len(samples) - 1, LOOKS).astype(int)).tolist()
+    return [look for look in ordered_map(lambda row: _look(samples[row].source), spread) if look]
 
 
 def _look(source: object) -> tuple[bool, int] | None:

@@ -22,7 +22,7 @@ from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import ModelRecord
 from paddlecnn.store.pretrained import load_pretrained
 from paddlecnn.training.checkpoint import Checkpoint
-from paddlecnn.training.inputs import choose_input
+from paddlecnn.training.inputs import choose_input, has_colour
 from paddlecnn.training.options import TrainOptions
 
 SAMPLE_VALUES = 3_000_000
@@ -91,6 +91,11 @@ def job_from_directory(
         notify(f"The classes differ from those of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
     data = _prepare(dataset, preprocessing, options, notify)
+    if preprocessing.input[0] == 1 and has_colour(dataset):
+        notify(
+            f"{options.init} takes grey pictures, so these lose their colour. "
+            "To use it, train with --model in place of --init."
+        )
     if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
         notify(
             f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "

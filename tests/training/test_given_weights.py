@@ -57,6 +57,14 @@ def test_the_layers_after_the_head_are_new_too(tmp_path):
     assert outcome.test.probabilities.shape == (31, 2)
 
 
+def test_a_grey_model_says_that_it_drops_colour(tmp_path):
+    source, (images, labels) = own_model(tmp_path, normalized_logits, splits()), pictures(40, 5)
+    for tint, warned in ([1, 1, 1], False), ([1, 1, 0], True):
+        notes = []
+        job_for(None, (images[..., None] * np.uint8(tint), labels), notes.append, init=source)
+        assert any("lose their colour" in note for note in notes) == warned
+
+
 @pytest.mark.parametrize("network", [pooled_logits, hidden_linear])
 def test_a_network_with_no_head_keeps_its_classes(network, tmp_path):
     source = own_model(tmp_path, network, splits())

@@ -172,9 +172,8 @@ class Grouped(Tiled):
     def work(self) -> tuple[float, float]:
         groups, outputs, inputs = self.filter_shape
         # The products are small, and the transposes around them slow.
-        return self.tiles * 2 * groups * outputs * inputs, self.tiles * groups * 5 * COPY * (
-            inputs + outputs
-        )
+        products, moves = 2 * outputs * inputs, 5 * COPY * (inputs + outputs)
+        return self.tiles * groups * products, self.tiles * groups * moves
 
     def layout(self) -> Layout:
         return Layout((0, 1, 2, 3), (self.op.filters * self.channels // self.op.groups, self.taps))
