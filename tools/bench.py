@@ -61,7 +61,7 @@ TRAININGS = [
     ("shufflenet", "3x224x224", 20),
 ]
 # Our size and epochs; then the peer's size, epochs and batch size.
-SPEEDNETS = {"78.6%": ("micro", 1, "tiny", 1, 128), "90%": ("small", 6, "small", 5, 250)}
+SPEEDNETS = {"78.6%": ("micro", 1, "tiny", 1, 128), "90%": ("small", 7, "small", 5, 250)}
 CLASSIFIERS = {
     "vgg13": "3x32x32",
     "convnet": "3x32x32",

@@ -91,7 +91,7 @@ def test_the_command_line_shows_and_checks_options(run):
     assert (size["name"], size["default"], size["takes"]) == (
         "size",
         "small",
-        "tiny | small | large",
+        "micro | tiny | small | large",
     )
     assert size["help"] in run("models", "speednet").stdout
     assert "It takes none" in run("summary", "convnet", "-M", "size=1", status=2).stderr
