@@ -30,5 +30,5 @@ print(f"""
 Next, from {ROOT}, open {model}/report.html and try:
   {tool} eval {model}
   {tool} explain {model} {picture} --out runs/heat.png
-  {tool} train --model speednet -M size=tiny --data cifar10 --epochs 1
+  {tool} train --model speednet -M size=micro --data cifar10 --epochs 1
   {tool} train --model mobilenetv3-small --pretrained --data YOUR_PHOTOS""")
