@@ -26,6 +26,10 @@ def parts(count: int, ways: int) -> list[slice]:
     return [slice(count * index // ways, count * (index + 1) // ways) for index in range(ways)]
 
 
+def sizes(count: int, ways: int) -> list[int]:
+    return [part.stop - part.start for part in parts(count, ways)]
+
+
 def total(terms: Sequence[Variable]) -> Variable:
     return reduce(paddle.add, terms)
 
@@ -40,7 +44,7 @@ class Division(NamedTuple):
 
     @property
     def shares(self) -> list[int]:
-        return [part.stop - part.start for part in parts(self.pictures, self.lanes)]
+        return sizes(self.pictures, self.lanes)
 
     def deal(self, feed: Feed) -> list[dict[str, NDArray[Any]]]:
         """Each lane's rows of each array."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.backend.lanes import parts
 from paddlecnn.backend.rendezvous import HOST, LostContact, Seat
 from paddlecnn.backend.session import Program, Session
 from paddlecnn.backend.startup import Variable, paddle
@@ -31,7 +32,7 @@ class Team:
 
     def part(self, count: int) -> slice:
         """This rank's rows, of so many."""
-        return slice(count * self.rank // self.size, count * (self.rank + 1) // self.size)
+        return parts(count, self.size)[self.rank]
 
     def add_up(self, x: Variable) -> Variable:
         """The sum over the ranks, as an op of the program that is being built."""

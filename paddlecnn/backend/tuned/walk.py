@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paddlecnn.backend.lanes import Lane, parts
+from paddlecnn.backend.lanes import Lane, sizes
 from paddlecnn.backend.lowering import Lowered
 from paddlecnn.backend.plain import to_unit_range
 from paddlecnn.backend.startup import Variable, paddle
@@ -63,17 +63,21 @@ class Walk:
         return Lowered(output.variable, gradients)
 
     def _sizes(self, name: str, pictures: int) -> list[int]:
-        return [part.stop - part.start for part in parts(pictures, self.counts[name])]
+        return sizes(pictures, self.counts[name])
 
     def _own(self, node: Node) -> dict[str, Value]:
         return {p.role: self.parameters[p.name] for p in self.graph.parameters_of(node)}
 
     def _fed(self, name: str, tower: int) -> Map:
         """A tower's part of a batch that is fed in NCHW order."""
-        batch, sizes = self.feeds[name], self._sizes(name, self.lane.pictures)
+        batch, pictures_each = self.feeds[name], self._sizes(name, self.lane.pictures)
         if name not in self.slices:
-            self.slices[name] = paddle.split(batch, sizes) if len(sizes) > 1 else [batch]
-        pictures = Value(reshaped(to_unit_range(self.slices[name][tower]), sizes[tower], -1))
+            self.slices[name] = (
+                paddle.split(batch, pictures_each) if len(pictures_each) > 1 else [batch]
+            )
+        pictures = Value(
+            reshaped(to_unit_range(self.slices[name][tower]), pictures_each[tower], -1)
+        )
         channels, *sides = self.graph.shapes[name]
         planes = self.tape.transpose(pictures, 1, 0).view(channels, -1)
         return Map.in_order(self.tape.flip(planes), prod(sides), channels)
@@ -92,10 +96,8 @@ class Walk:
     def _measure(self, node: Node, tower: int) -> Map:
         assert isinstance(node.op, ops.BatchNorm)
         if tower == 0:
-            sizes = [
-                n for share in self.lane.division.shares for n in self._sizes(node.name, share)
-            ]
-            normalizer = BatchNormalizer(self.tape, self.lane, node.op, self._own(node), sizes)
+            each = [n for share in self.lane.division.shares for n in self._sizes(node.name, share)]
+            normalizer = BatchNormalizer(self.tape, self.lane, node.op, self._own(node), each)
             self.normalizers[node.name] = normalizer
         x = self._input(node.inputs[0], node, tower).compact(self.tape)
         return x.holding(self.normalizers[node.name].measure(x.value))
