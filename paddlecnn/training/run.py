@@ -106,7 +106,8 @@ def train(
         tell(_place_note(places or crew.places(), chosen, crew.seat))
         crew.send(job)
         with _keeping_checkpoint(path), _stopping_on_signals(crew):
-            import_module("paddlecnn.reports.run")  # A core is idle while the program is built.
+            # A core is idle while the program is built. A thread keeps the events flowing.
+            threading.Thread(target=import_module, args=["paddlecnn.reports.run"]).start()
             while not isinstance(outcome := crew.receive(), Outcome):
                 tell(outcome)
             if leads:
