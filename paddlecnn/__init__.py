@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from paddlecnn.errors import PaddleCNNError
     from paddlecnn.inference.classifier import Classifier, load
-    from paddlecnn.training.run import TrainResult, train
+    from paddlecnn.training.api import TrainResult, train
 
 __version__ = "0.1.0"
 __all__ = ["Classifier", "PaddleCNNError", "TrainResult", "load", "train"]
@@ -15,9 +15,9 @@ __all__ = ["Classifier", "PaddleCNNError", "TrainResult", "load", "train"]
 _HOMES = {
     "Classifier": "inference.classifier",
     "PaddleCNNError": "errors",
-    "TrainResult": "training.run",
+    "TrainResult": "training.api",
     "load": "inference.classifier",
-    "train": "training.run",
+    "train": "training.api",
 }
 
 

@@ -64,7 +64,7 @@ class ConfidenceBin(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
-    """What a model makes of one picture."""
+    """What a model makes of one image."""
 
     classes: tuple[str, ...] = field(repr=False)
     probabilities: NDArray[np.float32]
@@ -92,7 +92,7 @@ class Prediction:
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """Probabilities for labelled pictures, a row each, and the figures that follow from them."""
+    """Probabilities for labelled images, a row each, and the figures that follow from them."""
 
     classes: tuple[str, ...]
     labels: NDArray[np.int64] = field(repr=False)
@@ -120,7 +120,7 @@ class Evaluation:
 
     @property
     def balanced_accuracy(self) -> float:
-        """The mean recall of the classes that have pictures."""
+        """The mean recall of the classes that have images."""
         return float(np.mean([score.recall for score in self.per_class if score.count]))
 
     @property

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.cli.main import main
 
 REFERENCE = os.environ.get("PADDLECNN_DATA")

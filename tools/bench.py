@@ -121,8 +121,8 @@ def peak() -> float:
 def training(model: str, input: str, size: int, options: argparse.Namespace) -> list:
     work = 3 * multiplications(model, input)
     # Each side stops after a few seconds, so this is an upper bound.
-    pictures = min(4 * peak() / (work + 5e6), MOST_DATA_BYTES / prod(shape_of(input)))
-    steps = max(10, int(pictures / size))
+    images = min(4 * peak() / (work + 5e6), MOST_DATA_BYTES / prod(shape_of(input)))
+    steps = max(10, int(images / size))
     job = ["train", model, input, size, steps]
     ours, peer = [*OURS, *job, options.place], [*PEER, *job, DEVICES[options.place]]
     peer = [*ours, "plain"] if options.against == "plain" else peer
@@ -213,7 +213,7 @@ def main() -> None:
     parser.add_argument("--against", choices=["peer", "plain"], default="peer", help="in training")
     options = parser.parse_args()
     if options.place == "gpu":
-        from paddlecnn.backend.places import gpu_obstacle
+        from paddlecnn.backend.runtime.devices import gpu_obstacle
 
         if obstacle := gpu_obstacle(0):
             print(f"Skipped, with no usable GPU: {obstacle}")

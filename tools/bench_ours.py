@@ -6,7 +6,7 @@ import time
 from contextlib import suppress
 
 import numpy as np
-from bench_peer import TRAINING_SECONDS, median_seconds, random_pictures, shape_of
+from bench_peer import TRAINING_SECONDS, median_seconds, random_images, shape_of
 
 import paddlecnn
 
@@ -16,9 +16,9 @@ class Enough(Exception):
 
 
 def train(model: str, input: str, batch_size: str, steps: str, place: str, lowering: str) -> float:
-    """Pictures a second, between the first and the last progress report of one epoch."""
+    """Images a second, between the first and the last progress report of one epoch."""
     shape = shape_of(input)
-    images, labels = random_pictures(shape, int(batch_size) * int(steps))
+    images, labels = random_images(shape, int(batch_size) * int(steps))
     marks = []
 
     def listener(event: object) -> None:
@@ -38,7 +38,7 @@ def train(model: str, input: str, batch_size: str, steps: str, place: str, lower
 
 
 def classify(folder: str, count: str) -> float:
-    """Pictures a second, for so many float32 pictures."""
+    """Images a second, for so many float32 images."""
     model = paddlecnn.load(folder, "cpu")
     images = np.random.default_rng(0).random((int(count), *model.preprocessing.input), np.float32)
     return len(images) / median_seconds(lambda: model.probabilities(images))
@@ -46,8 +46,8 @@ def classify(folder: str, count: str) -> float:
 
 def peak() -> float:
     """Multiplications a second in a large product, on all the cores."""
-    from paddlecnn.backend import settings
-    from paddlecnn.backend.startup import paddle
+    from paddlecnn.backend.runtime import settings
+    from paddlecnn.backend.runtime.startup import paddle
 
     paddle.base.core.set_num_threads(settings.current.threads)
     matrix = paddle.to_tensor(np.ones((2000, 2000), np.float32), place=paddle.CPUPlace())

@@ -27,7 +27,7 @@ def median_seconds(call: Callable[[], object], seconds: float = 2) -> float:
     return float(np.median(times[2:]))
 
 
-def random_pictures(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
+def random_images(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
     images = np.random.default_rng(0).integers(0, 256, (count, *shape), np.uint8)
     return images, np.arange(count) % 10
 
@@ -53,12 +53,12 @@ def saved_network(folder: str):
 
 
 def train(model: str, input: str, batch_size: str, steps: str, device: str) -> float:
-    """Pictures a second, from shuffled uint8 arrays to updated weights."""
+    """Images a second, from shuffled uint8 arrays to updated weights."""
     import torch
     from torch_peer import as_input
 
     shape, size = shape_of(input), int(batch_size)
-    images, labels = random_pictures(shape, size * int(steps))
+    images, labels = random_images(shape, size * int(steps))
     network = new_network(model, shape, images).to(device)
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], fused=True)
     torch.backends.cudnn.benchmark = True
@@ -81,7 +81,7 @@ def train(model: str, input: str, batch_size: str, steps: str, device: str) -> f
 
 
 def classify_torch(folder: str, count: str) -> float:
-    """Pictures a second, for so many float32 pictures, at the best of several batch sizes."""
+    """Images a second, for so many float32 images, at the best of several batch sizes."""
     import torch
 
     network = saved_network(folder)
@@ -126,14 +126,12 @@ def photo_batches(paths: list[Path], side: int):
     from paddlecnn.system import usable_cores
 
     def read(batch: list[Path]) -> np.ndarray:
-        pictures = []
+        images = []
         for path in batch:
-            with Image.open(path) as picture:
-                picture.draft("RGB", (3 * side, 3 * side))
-                pictures.append(
-                    picture.convert("RGB").resize((side, side), Image.Resampling.BICUBIC)
-                )
-        return np.stack(pictures).transpose(0, 3, 1, 2)
+            with Image.open(path) as image:
+                image.draft("RGB", (3 * side, 3 * side))
+                images.append(image.convert("RGB").resize((side, side), Image.Resampling.BICUBIC))
+        return np.stack(images).transpose(0, 3, 1, 2)
 
     workers = usable_cores() if len(paths) > 1 else 0
     size = 16 if side > 64 else 128
@@ -192,9 +190,9 @@ def speednet(size: str, epochs: str, batch_size: str) -> float:
     import torch
     from torch_peer import as_input
 
-    from paddlecnn.data.augment import Augmentation
+    from paddlecnn.data.augmentation import Augmentation
     from paddlecnn.data.batches import Batches, Batching
-    from paddlecnn.data.decode import Preprocessing
+    from paddlecnn.data.images.decoding import Preprocessing
     from paddlecnn.data.prepare import prepare
     from paddlecnn.registry.datasets import open_dataset
 

@@ -1,4 +1,4 @@
-"""Install paddlecnn, train a small network on synthetic glyphs, and classify a picture."""
+"""Install paddlecnn, train a small network on synthetic glyphs, and classify an image."""
 
 import time
 
@@ -7,15 +7,15 @@ from environment import ROOT, install, run
 DRAW = """
 import sys
 from PIL import Image, ImageDraw
-picture = Image.new("L", (64, 64), "white")
-ImageDraw.Draw(picture).text((32, 32), "R", fill="black", anchor="mm", font_size=56)
-picture.save(sys.argv[1])
+image = Image.new("L", (64, 64), "white")
+ImageDraw.Draw(image).text((32, 32), "R", fill="black", anchor="mm", font_size=56)
+image.save(sys.argv[1])
 """
 
 programs = install(".venv", "--editable", ".[cpu]")
 tool = (programs / "paddlecnn").relative_to(ROOT)
 model = f"runs/demo-{time.strftime('%Y%m%d-%H%M%S')}"
-picture = f"{model}-R.png"
+image = f"{model}-R.png"
 
 
 def paddlecnn(arguments: str) -> None:
@@ -24,11 +24,11 @@ def paddlecnn(arguments: str) -> None:
 
 
 paddlecnn(f"train --model convnet --data glyphs --epochs 4 --out {model}")
-run(programs / "python", "-c", DRAW, picture)
-paddlecnn(f"infer {model} {picture} --top 3")
+run(programs / "python", "-c", DRAW, image)
+paddlecnn(f"infer {model} {image} --top 3")
 print(f"""
 Next, from {ROOT}, open {model}/report.html and try:
   {tool} eval {model}
-  {tool} explain {model} {picture} --out runs/heat.png
+  {tool} explain {model} {image} --out runs/heat.png
   {tool} train --model speednet -M size=micro --data cifar10 --epochs 1
   {tool} train --model mobilenetv3-small --pretrained --data YOUR_PHOTOS""")

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 import paddlecnn
-from paddlecnn.backend.versions import VERSION
+from paddlecnn.backend.runtime.versions import VERSION
 from paddlecnn.store import model_dir
 from paddlecnn.training import checkpoint
 from paddlecnn.training.events import Stopped

@@ -25,7 +25,7 @@ from PIL import Image
 
 import paddlecnn
 
-PICTURES = 200
+IMAGES = 200
 TOLERANCE = 1e-4
 MAX_GROWTH_MB = 20
 
@@ -55,11 +55,11 @@ def post(body: bytes, content_type: str = "image/png", query: str = "") -> bytes
 
 
 def make_cases(folder: Path) -> list[Case]:
-    """Pictures whose answers differ, so that a crossed answer shows, with bad requests between."""
+    """Images whose answers differ, so that a crossed answer shows, with bad requests between."""
     model, random = paddlecnn.load(folder), np.random.default_rng(0)
     _, height, width = model.preprocessing.input
     files = []
-    for _ in range(PICTURES):
+    for _ in range(IMAGES):
         coarse, file = (
             Image.fromarray(random.integers(256, size=(4, 4, 3), dtype="u1")),
             io.BytesIO(),
@@ -69,7 +69,7 @@ def make_cases(folder: Path) -> list[Case]:
     rows = np.array([prediction.probabilities for prediction in model.predict(files)])
     alike = np.abs(rows[:, None] - rows).max(axis=2) <= 2 * TOLERANCE
     if alike.mean() > 0.5:
-        sys.exit("This model answers most pictures alike, so a crossed answer would go unseen.")
+        sys.exit("This model answers most images alike, so a crossed answer would go unseen.")
     cases = [
         Case(post(file), dict(zip(model.classes, row.tolist(), strict=True)))
         for file, row in zip(files, rows, strict=True)
@@ -81,7 +81,7 @@ def make_cases(folder: Path) -> list[Case]:
         post(b"no form", "multipart/form-data; boundary=x"),
         post(files[0], query="?top=0"),
     ]
-    for turn, place in enumerate(range(9, PICTURES, 10)):
+    for turn, place in enumerate(range(9, IMAGES, 10)):
         cases[place] = Case(bad[turn % len(bad)])
     return cases
 

@@ -107,6 +107,6 @@ class Network(nn.Module):
 
 
 def as_input(images, device: str = "cpu"):
-    """uint8 NCHW pictures as float32 in 0..1, channels last."""
+    """uint8 NCHW images as float32 in 0..1, channels last."""
     batch = torch.from_numpy(images).to(device).contiguous(memory_format=torch.channels_last)
     return batch.float().div_(255)

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.choice import LoweringName, make_lowering
-from paddlecnn.backend.lanes import Lane
-from paddlecnn.backend.lowering import Factory
-from paddlecnn.backend.startup import Variable
-from paddlecnn.backend.step import Feeds, feed_for
+from paddlecnn.backend.cpu.replicas import Lane
+from paddlecnn.backend.feeds import Feeds, feed_for
+from paddlecnn.backend.lowering.base import Factory
+from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
+from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.graph.graph import STATISTICS, Graph, Weights
 from paddlecnn.graph.weights import initial_weights
 
@@ -33,9 +33,9 @@ def one_step(
     names: list[str] = []
 
     def build(lane: Lane) -> list[Variable]:
-        feeds = Feeds(graph, lane.pictures)
+        feeds = Feeds(graph, lane.images)
         lowered = lowered_by.lower(feeds.images, feeds.masks, lane)
-        found = lowered.gradients(feeds.loss_gradient(lowered.output, pictures=len(images)))
+        found = lowered.gradients(feeds.loss_gradient(lowered.output, images=len(images)))
         names[:] = found
         return [lowered.output, *lane.add_up(found, dict.fromkeys(found, 0)).values()]
 
@@ -64,7 +64,7 @@ def gradients(
 
 
 def disagreement(graph: Graph, seed: int = 0, batch: int = 4) -> dict[str, float]:
-    """The relative L2 error of the tuned lowering against the plain one, on random pictures."""
+    """The relative L2 error of the tuned lowering against the plain one, on random images."""
     random = np.random.default_rng(seed)
     images = random.integers(0, 256, (batch, *graph.input), np.uint8)
     labels = random.integers(0, graph.shapes[graph.output][0], batch)

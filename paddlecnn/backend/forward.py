@@ -1,4 +1,4 @@
-"""Runs a graph's forward pass on any number of pictures, from weights in memory."""
+"""Runs a graph's forward pass on any number of images, from weights in memory."""
 
 from math import log2, prod
 from typing import Any
@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend import settings
-from paddlecnn.backend.choice import LoweringName, make_lowering
-from paddlecnn.backend.lanes import Division, Lane
-from paddlecnn.backend.lowering import Factory
-from paddlecnn.backend.session import Job
-from paddlecnn.backend.startup import Variable, paddle
+from paddlecnn.backend.cpu.replicas import Division, Lane
+from paddlecnn.backend.lowering.base import Factory
+from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.session import Job
+from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
 
@@ -47,7 +47,7 @@ class Forward:
         self._lowering.write(fold_batch_norms(self.graph, weights)[1])
 
     def __call__(self, images: NDArray[Any]) -> NDArray[np.float32]:
-        """The graph's output, for uint8 (0..255) or float32 (0..1) pictures in NCHW order."""
+        """The graph's output, for uint8 (0..255) or float32 (0..1) images in NCHW order."""
         outputs = np.empty((len(images), *self.graph.shapes[self.graph.output]), np.float32)
         for start in range(0, len(images), self.batch_size):
             batch = images[start : start + self.batch_size]
@@ -65,7 +65,7 @@ class Forward:
 
     def _job(self, size: int, dtype: np.dtype[Any]) -> tuple[Division, Job]:
         def build(lane: Lane) -> list[Variable]:
-            images = paddle.static.data(IMAGES, [lane.pictures, *self.graph.input], str(dtype))
+            images = paddle.static.data(IMAGES, [lane.images, *self.graph.input], str(dtype))
             return [self._lowering.lower(images, {}, lane).output]
 
         if (size, dtype) not in self._jobs:

@@ -4,10 +4,10 @@ from math import sqrt
 
 import numpy as np
 
-from paddlecnn.backend.lowering import Lowering
+from paddlecnn.backend.lowering.base import Lowering
 from paddlecnn.backend.objective import SGD, Adam, Muon, Rule
-from paddlecnn.backend.startup import Variable, paddle
-from paddlecnn.backend.versions import adam_update
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.versions import adam_update
 from paddlecnn.graph.graph import Parameter
 
 NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)

@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.agreement import relative_errors
-from paddlecnn.backend.choice import LoweringName, without_half
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.lowering import Factory
+from paddlecnn.backend.lowering.base import Factory
+from paddlecnn.backend.lowering.choice import LoweringName, without_half
 from paddlecnn.backend.objective import SGD, Objective
-from paddlecnn.backend.trainer import FIRST_LOSS_SCALE, Trainer
+from paddlecnn.backend.train_step import FIRST_LOSS_SCALE, TrainStep
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.workers import call
 
-PICTURES = 8
+IMAGES = 8
 ROUNDING = {False: (2.0**-20, 0.01, math.inf), True: (2.0**-11, 0.05, 0.7)}
 """By whether a step is in half precision: its rounding, and the least and most error allowed."""
 IN_WORDS: dict[LoweringName, str] = {
@@ -85,16 +85,18 @@ class Trial:
         graph, weights, objective = self.graph, self.weights, self.objective
         # Noise breaks the ties in a flat background, which a max pool may settle either way.
         # Arbitrary labels give even a trained network a gradient to compare.
-        images = self.images[:PICTURES] // 2
+        images = self.images[:IMAGES] // 2
         images = images + np.random.default_rng(0).integers(0, 128, images.shape, np.uint8)
         labels = np.arange(len(images)) % graph.shapes[graph.output][0]
         where: dict[str, Any] = {"place": place, "lowering": lowering, "factory": self.factory}
         for scale in (FIRST_LOSS_SCALE, FIRST_LOSS_SCALE / 32, 1.0):
-            trainer = Trainer(graph, weights, objective, len(images), loss_scale=scale, **where)
-            trainer.step(images, labels, 0)
-            if trainer.loss_scale >= scale:  # Otherwise it overflowed, and was skipped.
+            train_step = TrainStep(
+                graph, weights, objective, len(images), loss_scale=scale, **where
+            )
+            train_step.step(images, labels, 0)
+            if train_step.loss_scale >= scale:  # Otherwise it overflowed, and was skipped.
                 break
-        state = trainer.state()
+        state = train_step.state()
         moved = {name: state[name] - value for name, value in weights.items()}
         trained = [name for name, p in graph.parameters.items() if p.trainable]
         # After one step from rest, the momentum is a multiple of the gradient.
@@ -114,7 +116,7 @@ class Trial:
         evaluate = Forward(graph, weights, place, without_half(lowering), self.factory)
         return {
             "evaluation": {"": evaluate(images)},
-            "loss": {"": np.array([trainer.take_totals().loss], np.float32)},
+            "loss": {"": np.array([train_step.take_totals().loss], np.float32)},
             "statistics": statistics,
             "gradients": gradients,
             "update": {"": np.concatenate([moved[name].ravel() for name in trained])},

@@ -11,10 +11,10 @@ from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import claim, overwrite
 from paddlecnn.data import cache
-from paddlecnn.data.audit import Audit, audit
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.check import Audit, audit
+from paddlecnn.data.image_set import load, report_unreadable
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.listing import LIST_FILES, list_files
-from paddlecnn.data.pictures import load, report_unreadable
 from paddlecnn.data.prepare import SHARE, check_trainable, describe, load_settled, prepare, shrunk
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.registry.datasets import find_reader, open_dataset
@@ -23,9 +23,9 @@ from paddlecnn.system import cache_folder
 
 _PROBLEMS = {
     "unreadable": "Unreadable files",
-    "leak": "Pictures in more than one split",
-    "conflict": "Pictures with more than one label",
-    "duplicate": "Pictures with copies in their split",
+    "leak": "Images in more than one split",
+    "conflict": "Images with more than one label",
+    "duplicate": "Images with copies in their split",
     "classes": "Class balance",
 }
 _SHOWN = 10
@@ -47,7 +47,7 @@ def command() -> None:
 @click.option("--all", "everything", is_flag=True, help="List every problem, not ten of a kind.")
 @options.as_json
 def check(data: str, data_options: dict[str, str], everything: bool, as_json: bool) -> None:
-    """Decode every picture, and report balance, sizes, bad files, copies and leaks."""
+    """Decode every image, and report balance, sizes, bad files, copies and leaks."""
     dataset = open_dataset(data, data_options)
     describe(dataset, note)
     result = audit(dataset)
@@ -82,7 +82,7 @@ def _print_audit(result: Audit, most: int | None) -> None:
 @click.option("--out", type=click.Path(path_type=Path), default="data.png", show_default=True)
 @click.option("--count", type=click.IntRange(1, 144), default=25, show_default=True)
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train")
-@click.option("--model", help="Draw the pictures at the size that `train` gives this network.")
+@click.option("--model", help="Draw the images at the size that `train` gives this network.")
 @options.model_options
 @click.option("--pretrained", is_flag=True, help="The size is that of `train --pretrained`.")
 @options.input_shape
@@ -103,7 +103,7 @@ def show(
     seed: int,
     overwrite: bool,
 ) -> None:
-    """Draw some pictures as a network sees them, with their classes."""
+    """Draw some images as a network sees them, with their classes."""
     from paddlecnn.registry.models import load_model
     from paddlecnn.reports.grid import write_grid
     from paddlecnn.reports.plots import check_format
@@ -121,15 +121,15 @@ def show(
     shape = input or (3, 64, 64)
     preprocessing = Preprocessing(shape, fit or "stretch")
     chosen = shrunk(dataset, split, count, seed)
-    pictures = load(dataset, split, preprocessing, note, chosen)
-    if pictures.peak and dataset.splits.get("train"):
+    images = load(dataset, split, preprocessing, note, chosen)
+    if images.peak and dataset.splits.get("train"):
         _, preprocessing = load_settled(dataset, preprocessing, note)
-        pictures = load(dataset, split, preprocessing, note, chosen)
-    report_unreadable(pictures, split, note)
-    order = np.argsort(pictures.labels, kind="stable")
-    captions = [dataset.classes[label] for label in pictures.labels[order]]
-    write_grid(out, pictures.take(order), captions, note)
-    say(f"Drew {len(order)} pictures at {'x'.join(map(str, shape))} in {out}")
+        images = load(dataset, split, preprocessing, note, chosen)
+    report_unreadable(images, split, note)
+    order = np.argsort(images.labels, kind="stable")
+    captions = [dataset.classes[label] for label in images.labels[order]]
+    write_grid(out, images.take(order), captions, note)
+    say(f"Drew {len(order)} images at {'x'.join(map(str, shape))} in {out}")
 
 
 @command.command()
@@ -138,7 +138,7 @@ def show(
 @click.option("--out", type=click.Path(path_type=Path), help="Where the lists go.  [default: DATA]")
 @click.option(
     "--test", type=click.FloatRange(0, 1, min_open=True, max_open=True), default=SHARE,
-    show_default=True, help="The share of the pictures to test on.",
+    show_default=True, help="The share of the images to test on.",
 )  # fmt: skip
 @click.option(
     "--validation", type=click.FloatRange(0, 1, max_open=True),
@@ -157,7 +157,7 @@ def split(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Write train and test lists, with no copy of a picture on both sides.
+    """Write train and test lists, with no copy of an image on both sides.
 
     Splits that the data already has are kept.
     """
@@ -165,9 +165,7 @@ def split(
     dataset = reader.read()
     sources = (sample.source for samples in dataset.splits.values() for sample in samples)
     if not all(isinstance(source, str | Path) for source in sources):
-        raise PaddleCNNError(
-            f"Lists name picture files, and {data} has none: train on it as it is."
-        )
+        raise PaddleCNNError(f"Lists name image files, and {data} has none: train on it as it is.")
     home = reader.path or Path()
     out = out or (home if home.is_dir() else home.parent)
     for name in LIST_FILES:
@@ -181,7 +179,7 @@ def split(
         if text:
             with atomic_write(out / name) as file:
                 file.write(text.encode())
-        else:  # A list from an earlier split would share pictures with this one.
+        else:  # A list from an earlier split would share images with this one.
             (out / name).unlink(missing_ok=True)
     written = [str(out / name) for name, text in texts.items() if text]
     if as_json:
@@ -193,5 +191,5 @@ def split(
 
 @command.command("clear-cache")
 def clear_cache() -> None:
-    """Delete the decoded pictures and unpacked archives. Downloads stay."""
+    """Delete the decoded images and unpacked archives. Downloads stay."""
     say(f"Freed {cache.clear() / 1e6:,.1f} MB in {cache_folder()}")

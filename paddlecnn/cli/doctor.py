@@ -9,7 +9,7 @@ from paddlecnn.cli.console import say
 @click.pass_context
 def command(context: click.Context) -> None:
     """Test the install with a short training on each place, and say how to mend any fault."""
-    from paddlecnn.backend.installation import inspect
+    from paddlecnn.backend.runtime.installation import inspect
     from paddlecnn.doctor import examine
 
     remedies = []

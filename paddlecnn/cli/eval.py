@@ -1,4 +1,4 @@
-"""`paddlecnn eval`: score a model on held-out pictures."""
+"""`paddlecnn eval`: score a model on held-out images."""
 
 from pathlib import Path
 
@@ -8,10 +8,10 @@ import msgspec
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import MIRRORED, claim, overwrite, with_model
-from paddlecnn.data.decode import open_picture
-from paddlecnn.data.pictures import Pictures
+from paddlecnn.data.image_set import ImageSet
+from paddlecnn.data.images.decoding import open_image
 from paddlecnn.inference.classifier import Classifier
-from paddlecnn.inference.evaluation import evaluate, pictures_to_score
+from paddlecnn.inference.evaluation import evaluate, images_to_score
 from paddlecnn.reports.tables import csv_file
 from paddlecnn.results import Evaluation
 
@@ -22,7 +22,7 @@ MOST_MISTAKES = 48
 
 @click.command()
 @with_model
-@click.option("--data", metavar="NAME_OR_PATH", help="Labelled pictures.  [default: as trained]")
+@click.option("--data", metavar="NAME_OR_PATH", help="Labelled images.  [default: as trained]")
 @options.data_options
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, metavar="K",
               help="The k of top-k accuracy.")  # fmt: skip
@@ -46,18 +46,18 @@ def command(
     """
     for path in (csv, report):
         claim(path, overwrite)
-    pictures = pictures_to_score(model, data, data_options, note)
-    evaluation = evaluate(model, pictures)
+    images = images_to_score(model, data, data_options, note)
+    evaluation = evaluate(model, images)
     if as_json:
-        extra = {"unreadable": len(pictures.unreadable), "mirror_views": model.mirror_views}
+        extra = {"unreadable": len(images.unreadable), "mirror_views": model.mirror_views}
         say_json(_figures(evaluation, top) | extra)
     else:
         _print(evaluation, top, model.mirror_views)
     if csv:
-        _write_predictions(csv, pictures, evaluation)
+        _write_predictions(csv, images, evaluation)
         note(f"Wrote {csv}")
     if report:
-        _write_report(report, model, pictures, evaluation)
+        _write_report(report, model, images, evaluation)
         note(f"Wrote {report}")
 
 
@@ -79,7 +79,7 @@ def _figures(evaluation: Evaluation, top: int) -> dict[str, object]:
 
 def _print(evaluation: Evaluation, top: int, mirrored: bool) -> None:
     worst, views = evaluation.worst_class, ", with mirrored views" if mirrored else ""
-    figures = [("Accuracy", evaluation.accuracy, f" on {evaluation.count:,} pictures{views}")]
+    figures = [("Accuracy", evaluation.accuracy, f" on {evaluation.count:,} images{views}")]
     if 1 < top < len(evaluation.classes):
         figures.append((f"Top-{top} accuracy", evaluation.top_accuracy(top), ""))
     figures += [
@@ -99,40 +99,38 @@ def _print(evaluation: Evaluation, top: int, mirrored: bool) -> None:
         (s.label, f"{s.count:,}", *(f"{share:.1%}" for share in (s.precision, s.recall, s.f1)))
         for s in scores
     )
-    say_table(("Class", "Pictures", "Precision", "Recall", "F1"), rows, right=4)
+    say_table(("Class", "Images", "Precision", "Recall", "F1"), rows, right=4)
     if confusions := evaluation.confusions[:MOST_CONFUSIONS]:
         say("\nCommonest confusions:")
         pairs = ((c.truth, c.predicted, f"{c.count:,}") for c in confusions)
-        say_table(("Labelled", "Predicted", "Pictures"), pairs, right=1)
+        say_table(("Labelled", "Predicted", "Images"), pairs, right=1)
 
 
-def _write_predictions(path: Path, pictures: Pictures, evaluation: Evaluation) -> None:
+def _write_predictions(path: Path, images: ImageSet, evaluation: Evaluation) -> None:
     names = evaluation.classes
     with csv_file(path, ("path", "truth", "label", "probability", "correct")) as write_row:
-        for row, name in enumerate(pictures.ids):
+        for row, name in enumerate(images.ids):
             truth, label = names[evaluation.labels[row]], names[evaluation.predicted[row]]
             write_row((name, truth, label, float(evaluation.confidence[row]), int(truth == label)))
 
 
-def _write_report(
-    path: Path, model: Classifier, pictures: Pictures, evaluation: Evaluation
-) -> None:
+def _write_report(path: Path, model: Classifier, images: ImageSet, evaluation: Evaluation) -> None:
     from paddlecnn.reports.page import Mistake, write_report
 
-    names, ids = evaluation.classes, pictures.ids
+    names, ids = evaluation.classes, images.ids
     mistakes = [
         Mistake(
             name=ids[row],
             truth=names[evaluation.labels[row]],
             predicted=names[evaluation.predicted[row]],
             probability=float(evaluation.confidence[row]),
-            picture=open_picture(pictures.source(row), model.preprocessing, longest=256),
+            image=open_image(images.source(row), model.preprocessing, longest=256),
         )
         for row in evaluation.mistakes[:MOST_MISTAKES]
     ]
     facts = {"Model": model.folder.resolve().name, "Classes": f"{len(names):,}"}
-    if pictures.unreadable:
-        facts["Unreadable, and not scored"] = f"{len(pictures.unreadable):,}"
+    if images.unreadable:
+        facts["Unreadable, and not scored"] = f"{len(images.unreadable):,}"
     if model.mirror_views:
         facts["Mirrored views"] = MIRRORED
     write_report(path, "Evaluation report", evaluation, facts, mistakes=mistakes)

@@ -6,31 +6,31 @@ from pathlib import Path
 import click
 
 from paddlecnn.cli.console import note, say
-from paddlecnn.cli.predicting import Failures, claim, overwrite, picture_paths, with_model
-from paddlecnn.data.decode import BadImage
+from paddlecnn.cli.predicting import Failures, claim, image_paths, overwrite, with_model
+from paddlecnn.data.images.decoding import BadImage
 from paddlecnn.errors import UsageError
 from paddlecnn.inference.classifier import Classifier
-from paddlecnn.reports.plots import SUFFIXES, picture_sheet, save_figure
+from paddlecnn.reports.plots import SUFFIXES, image_sheet, save_figure
 
 MOST_ON_A_SHEET = 36
 
 
 @click.command()
 @with_model
-@click.argument("pictures", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", type=Path, required=True, metavar="PATH",
               help="A sheet such as heat.png, or a folder for a file each.")  # fmt: skip
 @click.option("--label", metavar="CLASS", help="The class to explain.  [default: the predicted]")
 @overwrite
 def command(
-    model: Classifier, pictures: tuple[str, ...], out: Path, label: str | None, overwrite: bool
+    model: Classifier, images: tuple[str, ...], out: Path, label: str | None, overwrite: bool
 ) -> None:
-    """Draw a heat map (Grad-CAM) over each picture. Red marks the strongest evidence."""
-    paths = picture_paths(pictures)
+    """Draw a heat map (Grad-CAM) over each image. Red marks the strongest evidence."""
+    paths = image_paths(images)
     one_sheet = out.suffix.lower() in SUFFIXES
     if one_sheet and len(paths) > MOST_ON_A_SHEET:
         raise UsageError(
-            f"A sheet holds {MOST_ON_A_SHEET} pictures, not {len(paths):,}. Give --out a folder."
+            f"A sheet holds {MOST_ON_A_SHEET} images, not {len(paths):,}. Give --out a folder."
         )
     targets = [out] * len(paths) if one_sheet else _file_for_each(paths, out)
     for target in targets:
@@ -53,7 +53,7 @@ def command(
         else:
             found.overlay().save(target)
     if overlays:
-        save_figure(picture_sheet(overlays, captions, note), out)
+        save_figure(image_sheet(overlays, captions, note), out)
     failures.finish(len(paths))
 
 

@@ -4,12 +4,12 @@ from pathlib import Path
 
 import click
 
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json
 from paddlecnn.cli.predicting import overwrite
+from paddlecnn.export.api import Target, export
 from paddlecnn.inference.classifier import load
-from paddlecnn.inference.export import Target, export
 
 
 @click.command()

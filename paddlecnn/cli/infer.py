@@ -1,4 +1,4 @@
-"""`paddlecnn infer`: classify pictures."""
+"""`paddlecnn infer`: classify images."""
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -10,9 +10,9 @@ import click
 
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json
-from paddlecnn.cli.predicting import Failures, claim, overwrite, picture_paths, with_model
+from paddlecnn.cli.predicting import Failures, claim, image_paths, overwrite, with_model
 from paddlecnn.data.dataset import SPLITS, Source
-from paddlecnn.data.decode import BadImage, open_picture
+from paddlecnn.data.images.decoding import BadImage, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.reports.tables import csv_file, row_writer
@@ -26,7 +26,7 @@ Show = Callable[[str, Prediction], object]
 
 class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A bare --csv means standard output, and must not take a picture for its file."""
+        """A bare --csv means standard output, and must not take an image for its file."""
         for index, (argument, following) in enumerate(zip_longest(args, args[1:], fillvalue="")):
             if argument == "--csv" and following != "-" and not following.lower().endswith(".csv"):
                 args[index] = "--csv=-"
@@ -35,19 +35,19 @@ class _Command(click.Command):
 
 @click.command(cls=_Command)
 @with_model
-@click.argument("pictures", metavar="IMAGE_OR_FOLDER...", nargs=-1, type=click.Path(readable=False))
+@click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, type=click.Path(readable=False))
 @click.option("--top", type=click.IntRange(min=1), default=3, show_default=True, metavar="K",
               help="How many classes to name.")  # fmt: skip
 @click.option("--csv", type=Path, metavar="[FILE.csv]", help="Print CSV, or write it to a file.")
 @options.as_json
-@click.option("--plot", type=Path, metavar="FILE", help="Draw the first pictures and their labels.")
+@click.option("--plot", type=Path, metavar="FILE", help="Draw the first images and their labels.")
 @click.option("--data", metavar="NAME_OR_PATH", help="Classify a data set, through its reader.")
 @click.option("--split", type=click.Choice(SPLITS), help="Only this split of --data.")
 @options.data_options
 @overwrite
 def command(
     model: Classifier,
-    pictures: tuple[str, ...],
+    images: tuple[str, ...],
     top: int,
     csv: Path | None,
     as_json: bool,
@@ -57,12 +57,12 @@ def command(
     data_options: dict[str, str],
     overwrite: bool,
 ) -> None:
-    """Classify pictures, and all the pictures under folders.
+    """Classify images, and all the images under folders.
 
-    A picture that cannot be read is reported, the rest are done, and the exit status is 1.
+    An image that cannot be read is reported, the rest are done, and the exit status is 1.
     """
-    if not pictures and data is None:
-        raise UsageError("Name a picture or a folder: paddlecnn infer MODEL_DIR image.jpg")
+    if not images and data is None:
+        raise UsageError("Name an image or a folder: paddlecnn infer MODEL_DIR image.jpg")
     if data is None and (split or data_options):
         raise UsageError("--split and --data-option need --data.")
     if as_json and csv == STDOUT:
@@ -73,7 +73,7 @@ def command(
         check_format(plot)
     for path in (plot, None if csv == STDOUT else csv):
         claim(path, overwrite)
-    named: list[tuple[str, Source]] = [(path, path) for path in picture_paths(pictures)]
+    named: list[tuple[str, Source]] = [(path, path) for path in image_paths(images)]
     named += _samples(data, data_options, split) if data is not None else []
 
     failures = Failures()
@@ -91,7 +91,7 @@ def command(
                 plotted.append((name, source, result))
     if plot and plotted:
         _plot(model, plotted, plot)
-        note(f"Drew {len(plotted)} of {len(named):,} pictures in {plot}")
+        note(f"Drew {len(plotted)} of {len(named):,} images in {plot}")
     failures.finish(len(named))
 
 
@@ -101,7 +101,7 @@ def _samples(data: str, options: dict[str, str], split: str | None) -> list[tupl
     splits = open_dataset(data, options).splits
     chosen = [splits.get(name, ()) for name in SPLITS if split in (None, name)]
     if not any(chosen):
-        raise PaddleCNNError(f"{data} has no such pictures; its splits are {', '.join(splits)}.")
+        raise PaddleCNNError(f"{data} has no such images; its splits are {', '.join(splits)}.")
     return [(sample.id, sample.source) for samples in chosen for sample in samples]
 
 
@@ -136,9 +136,9 @@ def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Ite
 
 
 def _plot(model: Classifier, rows: Sequence[tuple[str, Source, Prediction]], path: Path) -> None:
-    from paddlecnn.reports.plots import picture_sheet, save_figure
+    from paddlecnn.reports.plots import image_sheet, save_figure
 
-    pictures = [open_picture(source, model.preprocessing, longest=512) for _, source, _ in rows]
+    images = [open_image(source, model.preprocessing, longest=512) for _, source, _ in rows]
     views = ", mirrored views" if model.mirror_views else ""
     captions = [f"{p.label} {p.probability:.1%}{views}\n{Path(name).name}" for name, _, p in rows]
-    save_figure(picture_sheet(pictures, captions, note), path)
+    save_figure(image_sheet(images, captions, note), path)

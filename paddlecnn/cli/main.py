@@ -14,9 +14,9 @@ from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
 
 COMMANDS = {
     "train": "Train a model, and write a model directory.",
-    "infer": "Classify pictures with a trained model.",
-    "eval": "Score a trained model on held-out pictures.",
-    "explain": "Draw where a model looks in a picture.",
+    "infer": "Classify images with a trained model.",
+    "eval": "Score a trained model on held-out images.",
+    "explain": "Draw where a model looks in an image.",
     "export": "Write a model as ONNX, or for Paddle 2.x.",
     "serve": "Answer predictions over HTTP, with a page to try them.",
     "summary": "Show a network's layers, shapes and parameters.",

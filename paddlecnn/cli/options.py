@@ -63,7 +63,7 @@ data_options = click.option(
 fit = click.option(
     "--fit",
     type=click.Choice(["stretch", "pad", "crop"]),
-    help="How a picture takes the network's shape.  [default: stretch]",
+    help="How an image takes the network's shape.  [default: stretch]",
 )
 place = click.option(
     "--place", default="auto", show_default=True, metavar="auto|cpu|gpu|gpu:N", help="Where to run."

@@ -8,14 +8,14 @@ from typing import Any
 
 import click
 
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note
-from paddlecnn.data.decode import BadImage, find_images
+from paddlecnn.data.images.decoding import BadImage, find_images
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import load
 
-MIRRORED = "each picture averaged with its mirror image"
+MIRRORED = "each image averaged with its mirror image"
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
 
@@ -29,7 +29,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--mirror-views/--no-mirror-views",
         default=None,
-        help="Average each picture with its mirror image.  [default: as in training]",
+        help="Average each image with its mirror image.  [default: as in training]",
     )
     @options.verbose
     @wraps(command)
@@ -64,14 +64,14 @@ def claim(path: Path | None, overwrite: bool) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
 
 
-def picture_paths(arguments: Sequence[str]) -> list[str]:
-    """The files as they were given, with each folder replaced by the pictures under it."""
+def image_paths(arguments: Sequence[str]) -> list[str]:
+    """The files as they were given, with each folder replaced by the images under it."""
     paths: list[str] = []
     for argument in arguments:
         found = find_images(argument) if Path(argument).is_dir() else [argument]
         if not found:
             raise PaddleCNNError(
-                f"There are no pictures in {argument}. If it is a data set in another format, "
+                f"There are no images in {argument}. If it is a data set in another format, "
                 "give it to `paddlecnn infer` as --data."
             )
         paths += map(str, found)
@@ -79,7 +79,7 @@ def picture_paths(arguments: Sequence[str]) -> list[str]:
 
 
 class Failures:
-    """Reports each bad picture as it comes, and fails the command once the rest are done."""
+    """Reports each bad image as it comes, and fails the command once the rest are done."""
 
     def __init__(self) -> None:
         self._count = 0
@@ -91,6 +91,6 @@ class Failures:
     def finish(self, total: int) -> None:
         if self._count:
             raise PaddleCNNError(
-                f"{self._count:,} of {total:,} pictures could not be read. "
+                f"{self._count:,} of {total:,} images could not be read. "
                 "Check the paths, or save them again as JPEG or PNG."
             )

@@ -21,12 +21,12 @@ from paddlecnn.inference.extras import require_extra
 @click.option("--max-upload", type=click.FloatRange(0.001, 2000), default=32, show_default=True,
               metavar="MB", help="The largest request to accept.")  # fmt: skip
 def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
-    """Serve POST /predict, GET /health, OpenAPI at /docs, and a page to drop pictures on."""
+    """Serve POST /predict, GET /health, OpenAPI at /docs, and a page to drop images on."""
     require_extra("serve")
     import uvicorn
 
-    from paddlecnn.inference.batcher import MAX_BATCH
-    from paddlecnn.inference.server import MEGABYTE, create_app
+    from paddlecnn.serving.batcher import MAX_BATCH
+    from paddlecnn.serving.server import MEGABYTE, create_app
 
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # The client is told instead.
     with _listen(host, port) as listener:

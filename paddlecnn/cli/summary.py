@@ -53,7 +53,7 @@ def command(
     if fixed:
         say(f"{fixed:,} frozen parameters and running statistics")
     if products:
-        say(f"{products:,} multiplications a picture")
+        say(f"{products:,} multiplications an image")
 
 
 def _means_a_folder(text: str) -> bool:
@@ -66,7 +66,7 @@ def _build(name: str, input: InputShape | None, classes: int, given: dict[str, s
     model = load_model(name, given)
     graph = model.build(input or model.info.input, classes)
     if model.factory:  # Only Paddle can tell what an nn.Layer holds.
-        from paddlecnn.backend.layers import describe
+        from paddlecnn.backend.lowering.nn_layer import describe
 
         graph, _ = describe(graph, model.factory, seed=0)
     return graph

@@ -21,7 +21,7 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @option("--model", metavar="NAME", shell_complete=options.complete_model,
         help="A name from `paddlecnn models`, or FILE.py:FUNCTION.")
 @option("--data", metavar="DATA", shell_complete=options.complete_data,
-        help="A folder or file of pictures, a name from `paddlecnn datasets`, or NAME:PATH.  "
+        help="A folder or file of images, a name from `paddlecnn datasets`, or NAME:PATH.  "
         "[default: the model's own]")
 @option("--out", type=click.Path(path_type=Path),
         help="The model directory.  [default: under runs/]")
@@ -30,20 +30,20 @@ def _one_of(*names: str) -> "click.Choice[str]":
 @options.data_options
 @options.input_shape
 @options.fit
-@option("--limit", type=int, metavar="N", help="Train on N pictures; the other splits shrink too.")
+@option("--limit", type=int, metavar="N", help="Train on N images; the other splits shrink too.")
 @option("--validation", type=float, metavar="SHARE",
         help="The share to set aside for choices; 0 for none.  [default: a tenth, at most 1,000]")
 @option("--recipe", type=_one_of("auto", "tutorial"),
         help="Settings fitted to the job, or those of the network's tutorial.  [default: auto]")
-@option("--epochs", type=int, help="Passes over the training pictures.")
+@option("--epochs", type=int, help="Passes over the training images.")
 @option("--time", metavar="5m", help="Fit the whole run into this time.")
 @option("--patience", type=int, metavar="N", help="Stop after N epochs with no better validation.")
-@option("--batch-size", type=int, help="Pictures in each step.")
+@option("--batch-size", type=int, help="Images in each step.")
 @option("--optimizer", type=_one_of("muon", "adamw", "sgd"), help="muon leaves some to AdamW.")
 @option("--lr", type=float, help="The peak learning rate; the other layers' rates keep in step.")
 @option("--label-smoothing", type=float, metavar="SHARE", help="Spread this over all classes.")
-@option("--augment", type=_one_of("none", "light", "strong"), help="How far to vary the pictures.")
-@option("--mirror/--no-mirror", help="Whether a mirrored picture keeps its label.  "
+@option("--augment", type=_one_of("none", "light", "strong"), help="How far to vary the images.")
+@option("--mirror/--no-mirror", help="Whether a mirrored image keeps its label.  "
         "[default: only if the reader says so]")
 @option("--balance/--no-balance", help="Draw each class equally often.  [default: if skewed]")
 @option("--mirror-views", is_flag=True, help="Test and predict with each mirror image as well.")
@@ -69,9 +69,9 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
 
     The run first prints what it chose; each choice has an option here.
     """
-    from paddlecnn.backend.rendezvous import launched
+    from paddlecnn.backend.distributed.store import launched
     from paddlecnn.cli.progress import progress_display
-    from paddlecnn.training.run import train
+    from paddlecnn.training.api import train
 
     given: dict[str, Any] = {
         name: True if (name, value) == ("pretrained", "") else value
@@ -80,7 +80,7 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
     }
     with progress_display() as listener:
         result = train(listener=listener, **given)
-    if (seat := launched()) and seat.rank:
+    if (rank := launched()) and rank.index:
         return
     test, mirrored = result.evaluation, result.mirror_views
     if as_json:
@@ -99,7 +99,7 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
         )
         return
     views = f" with mirrored views ({result.single_view_accuracy:.2%} with one)" * mirrored
-    say(f"Test accuracy: {test.accuracy:.2%}{views}, on {test.count:,} pictures.")
+    say(f"Test accuracy: {test.accuracy:.2%}{views}, on {test.count:,} images.")
     worst = test.worst_class
     say(
         f"Majority baseline: {test.majority_baseline:.1%}. "

@@ -1,4 +1,4 @@
-"""Pictures and labels that arrive as arrays, in the forms that NumPy users keep them."""
+"""Images and labels that arrive as arrays, in the forms that NumPy users keep them."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ class ArraySamples(Sequence[Sample]):
     labels: NDArray[np.int64]
     name: str
     numbers: NDArray[np.int64]
-    """Each picture's place in the arrays that the user gave."""
+    """Each image's place in the arrays that the user gave."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -33,8 +33,8 @@ class ArraySamples(Sequence[Sample]):
     def __getitem__(self, index: int | slice) -> "Sample | ArraySamples":
         if isinstance(index, slice):
             return self.subset(index)
-        picture = self.images[index].transpose(1, 2, 0)
-        return Sample(picture, int(self.labels[index]), f"{self.name}[{self.numbers[index]}]")
+        image = self.images[index].transpose(1, 2, 0)
+        return Sample(image, int(self.labels[index]), f"{self.name}[{self.numbers[index]}]")
 
     def subset(self, rows: slice | NDArray[np.int64]) -> "ArraySamples":
         return ArraySamples(self.images[rows], self.labels[rows], self.name, self.numbers[rows])
@@ -68,7 +68,7 @@ def channels_last(images: NDArray[Any]) -> NDArray[Any]:
         if images.shape[1] in (1, 3, 4):
             return images.transpose(0, 2, 3, 1)
     raise ValueError(
-        f"a picture must be H x W, H x W x C or C x H x W with 1, 3 or 4 channels, "
+        f"an image must be H x W, H x W x C or C x H x W with 1, 3 or 4 channels, "
         f"not of shape {images.shape[1:]}"
     )
 
@@ -79,9 +79,7 @@ def _flat_labels(labels: NDArray[Any], count: int) -> NDArray[Any]:
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         labels = labels.argmax(axis=1)
     if labels.shape != (count,):
-        raise ValueError(
-            f"{count:,} pictures need a label each, not labels of shape {labels.shape}"
-        )
+        raise ValueError(f"{count:,} images need a label each, not labels of shape {labels.shape}")
     if labels.dtype.kind not in "biuf":
         return labels.astype(str)
     if not (np.isfinite(labels) & (labels == np.floor(labels))).all():

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.data.augment import Augmentation, augment
-from paddlecnn.data.pictures import Indices, Pictures
+from paddlecnn.data.augmentation import Augmentation, augment
+from paddlecnn.data.image_set import ImageSet, Indices
 
 Item = TypeVar("Item")
 Batch = tuple[NDArray[np.uint8], Indices]
@@ -25,20 +25,20 @@ class Batching(msgspec.Struct, frozen=True):
     balance: bool = False
     """Draw each class equally often."""
     fill: bool = True
-    """Fill an epoch's last batch from its first pictures, where it would be short."""
+    """Fill an epoch's last batch from its first images, where it would be short."""
 
-    def steps_per_epoch(self, pictures: int) -> int:
-        # A batch of one has no statistics to normalise by, so a lone last picture joins the rest.
-        return max(1, -(-(pictures - 1) // self.size))
+    def steps_per_epoch(self, images: int) -> int:
+        # A batch of one has no statistics to normalise by, so a lone last image joins the rest.
+        return max(1, -(-(images - 1) // self.size))
 
 
 class Batches:
-    def __init__(self, pictures: Pictures, batching: Batching, seed: int) -> None:
-        self.pictures = pictures
+    def __init__(self, images: ImageSet, batching: Batching, seed: int) -> None:
+        self.images = images
         self.batching = batching
         self.seed = seed
-        self.steps_per_epoch = batching.steps_per_epoch(len(pictures))
-        self._mirrored_first = self._random(MIRRORING).random(len(pictures)) < 0.5
+        self.steps_per_epoch = batching.steps_per_epoch(len(images))
+        self._mirrored_first = self._random(MIRRORING).random(len(images)) < 0.5
         self._epoch, self._order = -1, np.arange(0)
 
     def __getitem__(self, step: int) -> Batch:
@@ -48,14 +48,14 @@ class Batches:
         last = index == self.steps_per_epoch - 1
         start = index * self.batching.size
         rows = self._order[start : None if last else start + self.batching.size]
-        # Alternating by epoch shows both sides of a picture sooner than chance would (airbench).
+        # Alternating by epoch shows both sides of an image sooner than chance would (airbench).
         mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
         random = self._random(AUGMENTING, step)
-        images = augment(self.pictures.take(rows), self.batching.augmentation, mirrored, random)
-        return images, self.pictures.labels[rows]
+        images = augment(self.images.take(rows), self.batching.augmentation, mirrored, random)
+        return images, self.images.labels[rows]
 
     def _shuffled(self, epoch: int) -> Indices:
-        random, labels = self._random(ORDER, epoch), self.pictures.labels
+        random, labels = self._random(ORDER, epoch), self.images.labels
         order = random.permutation(len(labels))
         if self.batching.balance:
             order = random.permutation(balanced(order, labels))

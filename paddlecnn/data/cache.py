@@ -1,4 +1,4 @@
-"""Decoded pictures on disk, so that a set is decoded once and then only memory-mapped.
+"""Decoded images on disk, so that a set is decoded once and then only memory-mapped.
 
 An entry is `SET-STATE.pixels`, with a row for each sample, and `SET-STATE.npy`, with the facts
 about each row. The second appears last, by a rename, so an entry is whole or absent.
@@ -26,8 +26,8 @@ from numpy.typing import NDArray
 
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Sample, Source
-from paddlecnn.data.decode import BadImage, Preprocessing, examine
 from paddlecnn.data.hashing import Hashes, content_hash, row_hashes, text_hash
+from paddlecnn.data.images.decoding import BadImage, Preprocessing, examine
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import cache_folder
@@ -35,7 +35,7 @@ from paddlecnn.system import cache_folder
 FACTS = np.dtype([("stamp", "<u8"), ("hash", "<u8"), ("peak", "<u2"), ("readable", "?")])
 Facts = NDArray[np.void]
 Row = tuple[NDArray[np.uint8] | None, int, int]
-"""A picture's pixels (None if it is unreadable), content hash and 16-bit peak."""
+"""An image's pixels (None if it is unreadable), content hash and 16-bit peak."""
 
 _SPARE_DISK = 500_000_000
 _GRACE_SECONDS = 3600  # Another run may be about to map an entry that this one has outdated.
@@ -78,7 +78,7 @@ def cached(
     # One set keeps its name as files come and go, so that a new entry can build on the last.
     identity = (key, _place(samples) or _digest(stamps), replace(preprocessing, depth=None))
     name = _digest(ascii((identity, version("paddlecnn"), PIL.__version__)).encode())
-    folder = cache_folder() / "pictures"
+    folder = cache_folder() / "images"
     folder.mkdir(parents=True, exist_ok=True)
     entry = folder / f"{name}-{_digest(stamps.tobytes() + bytes([preprocessing.depth or 0]))}"
     with FileLock(folder / f"{name}.lock"):
@@ -95,9 +95,9 @@ def cached(
 
 
 def clear() -> int:
-    """Delete the decoded pictures and unpacked archives, and return the bytes freed."""
+    """Delete the decoded images and unpacked archives, and return the bytes freed."""
     freed = 0
-    for kind in ("pictures", "unpacked"):
+    for kind in ("images", "unpacked"):
         for file in list((cache_folder() / kind).rglob("*")):
             if file.is_file() and file.suffix != ".lock":
                 freed += file.stat().st_size
@@ -163,7 +163,7 @@ def _rows(
     earlier = _open(last, preprocessing) if last else None
     known: dict[int, int] = {}
     if earlier:
-        # 16-bit pictures are decoded again, since the set's depth may have changed.
+        # 16-bit images are decoded again, since the set's depth may have changed.
         usable = np.flatnonzero(earlier[1]["readable"] & (earlier[1]["peak"] == 0))
         known = dict(zip(earlier[1]["stamp"][usable].tolist(), usable.tolist(), strict=True))
 
@@ -188,15 +188,15 @@ def _build(
         raise OSError(errno.ENOSPC, f"no room for {size / 1e6:,.0f} MB")
     rows, new = _rows(entry, samples, stamps, preprocessing)
     if new >= 1000:
-        notify(f"Decoding {new:,} pictures. Later runs will find them in the cache.")
+        notify(f"Decoding {new:,} images. Later runs will find them in the cache.")
     facts, blank = np.empty(len(samples), FACTS), bytes(math.prod(preprocessing.input))
     partial = entry.with_suffix(".partial")
     try:
         # Plain writes: a disk that fills up under a writable memory map kills the process.
         with partial.open("wb") as file:
-            for index, (picture, content, peak) in enumerate(rows):
-                file.write(blank if picture is None else picture.data)
-                facts[index] = stamps[index], content, peak, picture is not None
+            for index, (image, content, peak) in enumerate(rows):
+                file.write(blank if image is None else image.data)
+                facts[index] = stamps[index], content, peak, image is not None
             file.flush()
             os.fsync(file.fileno())
         partial.replace(pixels.path)

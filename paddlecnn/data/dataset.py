@@ -23,15 +23,15 @@ SPLITS = ("train", "validation", "test")
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    """One picture: a path, a file's bytes, or an array of height x width (x channels)."""
+    """One image: a path, a file's bytes, or an array of height x width (x channels)."""
 
     source: Source
     label: int
     """An index into the data set's classes."""
     id: str
-    """What messages and reports call this picture."""
+    """What messages and reports call this image."""
     group: str | None = None
-    """Pictures of one group (a patient, a video) are never divided by a split that we make."""
+    """Images of one group (a patient, a video) are never divided by a split that we make."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Dataset:
     classes: Sequence[str]
     splits: Mapping[str, Sequence[Sample]]
     mirror: bool = False
-    """Whether a picture keeps its label in a mirror. Letters and digits do not."""
+    """Whether an image keeps its label in a mirror. Letters and digits do not."""
     layout: str = "samples"
     """A few words on what was found, for the first line of a run."""
     notes: Sequence[str] = ()
@@ -106,8 +106,8 @@ def check_known(names: Iterable[str], classes: Iterable[str], subject: str) -> N
     known = list(classes)
     if unknown := natural_order(set(names).difference(known)):
         raise PaddleCNNError(
-            f"{subject} has pictures of {listed(unknown)}, but the classes to train on are "
-            f"{listed(known)}. Correct the name, or remove those pictures."
+            f"{subject} has images of {listed(unknown)}, but the classes to train on are "
+            f"{listed(known)}. Correct the name, or remove those images."
         )
 
 
@@ -133,7 +133,7 @@ def reader(
 ) -> Callable[[Function], Function]:
     """Declare how a reader knows its files, so that `--data PATH` finds it.
 
-    Readers are asked from the lowest `order` up. A new `version` sets the cached pictures aside.
+    Readers are asked from the lowest `order` up. A new `version` sets the cached images aside.
     `example` writes a tiny data set into a folder and returns its path, for `plugins check`.
     """
 

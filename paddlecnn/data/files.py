@@ -1,4 +1,4 @@
-"""Finding pictures in folders, in an order that does not depend on the file system."""
+"""Finding images in folders, in an order that does not depend on the file system."""
 
 import os
 import re
@@ -39,7 +39,7 @@ def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:
 
 
 def walk_images(folder: str | Path) -> Iterator[str]:
-    """The pictures at any depth under a folder, as relative paths with forward slashes."""
+    """The images at any depth under a folder, as relative paths with forward slashes."""
     pending: list[tuple[str, frozenset[Path]]] = [("", frozenset())]
     while pending:
         prefix, above = pending.pop()
@@ -53,5 +53,5 @@ def walk_images(folder: str | Path) -> Iterator[str]:
 
 
 def find_images(folder: str | Path) -> list[Path]:
-    """The pictures at any depth under a folder, in natural order."""
+    """The images at any depth under a folder, in natural order."""
     return [Path(folder, name) for name in walk_images(folder)]

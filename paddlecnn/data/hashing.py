@@ -1,4 +1,4 @@
-"""64-bit names for content: equal for byte-identical pictures, wherever they lie."""
+"""64-bit names for content: equal for byte-identical images, wherever they lie."""
 
 import hashlib
 import os
@@ -28,9 +28,9 @@ def text_hash(text: str) -> int:
 
 
 def row_hashes(images: NDArray[np.generic]) -> Hashes:
-    """A hash of each picture in an array, several times quicker than a digest of each.
+    """A hash of each image in an array, several times quicker than a digest of each.
 
-    It is a sum of 32-bit words times fixed random keys, so two pictures collide about once in
+    It is a sum of 32-bit words times fixed random keys, so two images collide about once in
     2**32 at worst (multilinear hashing; Lemire and Kaser, 2014).
     """
     size = images[0].nbytes

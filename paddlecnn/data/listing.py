@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from paddlecnn.data.pictures import Pictures
+from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.prepare import PreparedData
 from paddlecnn.errors import PaddleCNNError
 
@@ -18,15 +18,15 @@ def list_files(data: PreparedData, folder: Path) -> dict[str, str]:
     """The text of each file, for a folder. A split that the data lacks has an empty text."""
     names = "".join(f"{label} {_checked(name)}\n" for label, name in enumerate(data.classes))
     splits = (data.test, data.validation, data.train)
-    lists = [_lines(pictures, folder.resolve()) if pictures else "" for pictures in splits]
+    lists = [_lines(images, folder.resolve()) if images else "" for images in splits]
     return dict(zip(LIST_FILES, [names, *lists], strict=True))
 
 
-def _lines(pictures: Pictures, folder: Path) -> str:
+def _lines(images: ImageSet, folder: Path) -> str:
     relative: dict[Path, Path] = {}
     lines = []
-    for index, label in enumerate(pictures.labels):
-        source = pictures.source(index)
+    for index, label in enumerate(images.labels):
+        source = images.source(index)
         assert isinstance(source, str | Path), "only files can be listed"
         path = Path(source)
         if path.parent not in relative:

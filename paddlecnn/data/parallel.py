@@ -1,4 +1,4 @@
-"""Work on many pictures at once. Threads suffice, since Pillow decodes without the GIL."""
+"""Work on many images at once. Threads suffice, since Pillow decodes without the GIL."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,7 @@ from paddlecnn.system import usable_cores
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHUNK = 8  # Handing over one small picture at a time costs as much as decoding it.
+_CHUNK = 8  # Handing over one small image at a time costs as much as decoding it.
 
 
 def ordered_map(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:

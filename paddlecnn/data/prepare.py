@@ -1,4 +1,4 @@
-"""From a reader's data set to the train, validation and test pictures of a run."""
+"""From a reader's data set to the train, validation and test images of a run."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,18 @@ from msgspec.structs import replace
 
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Dataset, listed
-from paddlecnn.data.decode import Preprocessing
-from paddlecnn.data.formats import depth_for
 from paddlecnn.data.hashing import text_hash
 from paddlecnn.data.heldout import reporting_split
-from paddlecnn.data.pictures import Indices, Notify, Pictures, labels_of, load, report_unreadable
+from paddlecnn.data.image_set import ImageSet, Indices, Notify, labels_of, load, report_unreadable
+from paddlecnn.data.images.decoding import Preprocessing
+from paddlecnn.data.images.formats import depth_for
 from paddlecnn.data.record import DataRecord, make_record
 from paddlecnn.data.splits import bundles, choose
 from paddlecnn.errors import PaddleCNNError, UsageError
 
 SHARE = 0.1
 LEAST_VALIDATION = 100
-"""Fewer pictures than this are too few to choose anything by."""
+"""Fewer images than this are too few to choose anything by."""
 MOST_VALIDATION = 1000
 
 
@@ -27,9 +27,9 @@ class PreparedData:
     classes: list[str]
     preprocessing: Preprocessing
     mirror: bool
-    train: Pictures
-    validation: Pictures | None
-    test: Pictures
+    train: ImageSet
+    validation: ImageSet | None
+    test: ImageSet
     record: DataRecord
 
 
@@ -46,8 +46,8 @@ def prepare(
     """Decode a data set, and make the splits that it lacks.
 
     `validation` is the share to set aside: 0 for none, or None for a tenth, between 100 and 1,000
-    pictures or else none. `test` is the share to set aside if the data has no test split.
-    `limit` is the number of training pictures.
+    images or else none. `test` is the share to set aside if the data has no test split.
+    `limit` is the number of training images.
     """
     if validation is not None and not 0 <= validation < 1:
         raise UsageError(f"--validation is a share from 0 up to 1, such as 0.1, not {validation}.")
@@ -82,8 +82,8 @@ def prepare(
             held[role] = aside
     if "test" not in held:
         raise PaddleCNNError(
-            "No picture can be set aside for testing, since each class needs all that it has. "
-            "Add more pictures that are not copies of each other, or a test split."
+            "No image can be set aside for testing, since each class needs all that it has. "
+            "Add more images that are not copies of each other, or a test split."
         )
     if limit and len(train) > limit:
         train = train.subset(choose(np.arange(len(train), dtype="u8"), train.labels, limit, seed))
@@ -93,7 +93,7 @@ def prepare(
     if own.get("test") == "validation":
         origins["test"] = " (the validation split)"
     sizes = (f"{len(part):,} {role}{origins.get(role, '')}" for role, part in splits.items())
-    notify(f"Pictures: {', '.join(sizes)}.")
+    notify(f"Images: {', '.join(sizes)}.")
     contents = {role: (part.hashes, part.labels) for role, part in splits.items()}
     record = make_record(dataset, contents, own_test_split="test" in own and not limit)
     return PreparedData(
@@ -104,12 +104,12 @@ def prepare(
 
 def check_trainable(dataset: Dataset) -> None:
     if not dataset.splits.get("train"):
-        raise PaddleCNNError(f"Found {dataset.layout}, but no pictures to train on.")
+        raise PaddleCNNError(f"Found {dataset.layout}, but no images to train on.")
     used = np.unique(labels_of(dataset.splits["train"], dataset))
     if len(used) < 2:
         raise PaddleCNNError(
             f"Found {dataset.layout} with only one class, '{dataset.classes[used[0]]}'. "
-            "A classifier needs at least two: put each class's pictures in a folder of its own, "
+            "A classifier needs at least two: put each class's images in a folder of its own, "
             "or, if the classes are inside that one, give it as the data."
         )
 
@@ -122,32 +122,32 @@ def describe(dataset: Dataset, notify: Notify) -> None:
         notify(note)
     used = set(labels_of(dataset.splits.get("train", ()), dataset).tolist())
     if empty := [name for label, name in enumerate(dataset.classes) if label not in used]:
-        notify(f"There are no training pictures of {listed(empty)}.")
+        notify(f"There are no training images of {listed(empty)}.")
 
 
 def load_settled(
     dataset: Dataset, preprocessing: Preprocessing, notify: Notify, chosen: Indices | None = None
-) -> tuple[Pictures, Preprocessing]:
-    """The training pictures, and the preprocessing with the depth that they need."""
-    pictures = load(dataset, "train", preprocessing, notify, chosen)
-    if not pictures.peak or preprocessing.depth:
-        return pictures, preprocessing
-    preprocessing = replace(preprocessing, depth=depth_for(pictures.peak))
-    notify(f"The 16-bit pictures reach {pictures.peak:,}: read as {preprocessing.depth}-bit data.")
+) -> tuple[ImageSet, Preprocessing]:
+    """The training images, and the preprocessing with the depth that they need."""
+    images = load(dataset, "train", preprocessing, notify, chosen)
+    if not images.peak or preprocessing.depth:
+        return images, preprocessing
+    preprocessing = replace(preprocessing, depth=depth_for(images.peak))
+    notify(f"The 16-bit images reach {images.peak:,}: read as {preprocessing.depth}-bit data.")
     return load(dataset, "train", preprocessing, notify, chosen), preprocessing
 
 
-def set_aside(pictures: Pictures, count: int, seed: int) -> tuple[Pictures, Pictures]:
-    """The rest, and about `count` pictures that share no copy or group with the rest."""
+def set_aside(images: ImageSet, count: int, seed: int) -> tuple[ImageSet, ImageSet]:
+    """The rest, and about `count` images that share no copy or group with the rest."""
     if not count:
-        return pictures, pictures.subset(np.arange(0))
-    names = bundles(pictures.hashes, pictures.groups)
-    aside = choose(names, pictures.labels, count, seed, leave_one=True)
-    return pictures.subset(~aside), pictures.subset(aside)
+        return images, images.subset(np.arange(0))
+    names = bundles(images.hashes, images.groups)
+    aside = choose(names, images.labels, count, seed, leave_one=True)
+    return images.subset(~aside), images.subset(aside)
 
 
 def _test_size(total: int, share: float, dataset: Dataset) -> int:
-    """The share, or up to twice that if it gives each class a picture."""
+    """The share, or up to twice that if it gives each class an image."""
     return max(1, round(total * share), min(len(dataset.classes), int(total * share * 2)))
 
 
@@ -161,7 +161,7 @@ def _validation_size(total: int, share: float | None) -> int:
 def _sizes_for_limit(
     limit: int, share: float | None, test: float, dataset: Dataset
 ) -> dict[str, int]:
-    """How many pictures to take besides the `limit`, so that the usual shares leave that many."""
+    """How many images to take besides the `limit`, so that the usual shares leave that many."""
     validation = _validation_size(round(limit / (1 - (SHARE if share is None else share))), share)
     sizes = (
         {"test": _test_size(round((limit + validation) / (1 - test)), test, dataset)}
@@ -183,9 +183,9 @@ def shrunk(dataset: Dataset, split: str, count: int, seed: int) -> Indices | Non
     return np.flatnonzero(choose(names, labels_of(samples, dataset), count, seed))
 
 
-def _report_leak(train: Pictures, other: Pictures, split: str, notify: Notify) -> None:
+def _report_leak(train: ImageSet, other: ImageSet, split: str, notify: Notify) -> None:
     if shared := int(np.isin(other.hashes, train.hashes).sum()):
         notify(
-            f"{shared:,} of the {len(other):,} {split} pictures are copies of training pictures, "
+            f"{shared:,} of the {len(other):,} {split} images are copies of training images, "
             "which flatters the score. `paddlecnn data check` lists them."
         )

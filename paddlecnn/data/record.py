@@ -1,4 +1,4 @@
-"""What a model remembers of its data. It goes into model.json, so it holds no path or picture."""
+"""What a model remembers of its data. It goes into model.json, so it holds no path or image."""
 
 import hashlib
 from collections.abc import Mapping, Sequence
@@ -18,12 +18,12 @@ class DataRecord(msgspec.Struct, frozen=True):
     reader: str = "python"
     options: dict[str, Any] = {}
     fingerprint: str = ""
-    """A digest of the classes, and of each split's pictures and labels in order."""
+    """A digest of the classes, and of each split's images and labels in order."""
     counts: dict[str, int] = {}
     held_out: bytes = b""
-    """The test pictures' content hashes, 8 bytes each, if they are not the data's own split."""
+    """The test images' content hashes, 8 bytes each, if they are not the data's own split."""
     trained: bytes = b""
-    """The lowest 1,024 content hashes of the other pictures: enough to know them again."""
+    """The lowest 1,024 content hashes of the other images: enough to know them again."""
 
     def __post_init__(self) -> None:
         if len(self.held_out) % 8 or len(self.trained) % 8:

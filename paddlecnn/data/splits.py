@@ -1,4 +1,4 @@
-"""Seeded, stratified choices of pictures that do not depend on the order they came in."""
+"""Seeded, stratified choices of images that do not depend on the order they came in."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ Indices = NDArray[np.int64]
 
 
 def bundles(hashes: Hashes, groups: Sequence[str | None]) -> Hashes:
-    """A name for each picture, shared by all those that copies or groups tie together."""
+    """A name for each image, shared by all those that copies or groups tie together."""
     if not any(group is not None for group in groups):
         return hashes
     parent: dict[int, int] = {}
@@ -33,7 +33,7 @@ def bundles(hashes: Hashes, groups: Sequence[str | None]) -> Hashes:
 def choose(
     names: Hashes, labels: Indices, count: int, seed: int, *, leave_one: bool = False
 ) -> NDArray[np.bool_]:
-    """Mark about `count` pictures, from each class in proportion, never dividing a name.
+    """Mark about `count` images, from each class in proportion, never dividing a name.
 
     With `leave_one`, every class keeps something unmarked to train on.
     """

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from paddlecnn import __version__
-from paddlecnn.backend import settings
-from paddlecnn.backend.installation import Installation
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.installation import Installation
 from paddlecnn.doctor import probes
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import usable_cores

@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from paddlecnn.backend import places
 from paddlecnn.backend.objective import Adam, Muon, Objective
+from paddlecnn.backend.runtime import devices
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor, build_graph
 from paddlecnn.graph.weights import initial_weights
 
 if TYPE_CHECKING:
-    from paddlecnn.backend.choice import LoweringName
+    from paddlecnn.backend.lowering.choice import LoweringName
 
 STEPS = 30
 
@@ -28,22 +28,22 @@ class Facts:
 
 
 def describe_paddle() -> Facts:
-    from paddlecnn.backend.startup import paddle
+    from paddlecnn.backend.runtime.startup import paddle
 
     cuda = paddle.is_compiled_with_cuda()
     cards = range(paddle.device.cuda.device_count() if cuda else 0)
     return Facts(
         paddle.__version__,
         paddle.version.cuda() if cuda else None,
-        places.cudnn_version() if cuda else None,
-        [places.gpu_obstacle(index) for index in cards or [0]],
-        [places.has_tensor_cores(f"gpu:{index}") for index in cards],
+        devices.cudnn_version() if cuda else None,
+        [devices.gpu_obstacle(index) for index in cards or [0]],
+        [devices.has_tensor_cores(f"gpu:{index}") for index in cards],
     )
 
 
 def train_and_compare(place: str, lowering: "LoweringName") -> str:
     """Compare one step with the plain lowering's on the CPU, and then learn a batch by heart."""
-    from paddlecnn.backend.trainer import Trainer
+    from paddlecnn.backend.train_step import TrainStep
     from paddlecnn.backend.trial import Trial
 
     graph, labels = build_graph(_network, (3, 16, 16), 4), np.arange(16) % 4
@@ -53,11 +53,11 @@ def train_and_compare(place: str, lowering: "LoweringName") -> str:
     objective = Objective(Adam(0.003), {"inner.weight": muon})
     if fault := Trial(graph, weights, objective, images).fault(place, lowering):
         raise PaddleCNNError(f"a step {fault}")
-    trainer = Trainer(graph, weights, objective, len(images), place=place, lowering=lowering)
+    train_step = TrainStep(graph, weights, objective, len(images), place=place, lowering=lowering)
     losses = []
     for step in range(STEPS):
-        trainer.step(images, labels, step)
-        losses.append(trainer.take_totals().loss / len(images))
+        train_step.step(images, labels, step)
+        losses.append(train_step.take_totals().loss / len(images))
     course = f"in {STEPS} steps the loss went from {losses[0]:.2f} to {losses[-1]:.2f}"
     if not losses[-1] < losses[0] / 2:
         raise PaddleCNNError(f"it does not learn: {course}.")

@@ -1,4 +1,4 @@
-"""The graph: a list of named ops, from pictures in 0..1 to logits."""
+"""The graph: a list of named ops, from images in 0..1 to logits."""
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -113,7 +113,7 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
         return [Parameter(node, role, shape) for role, shape in shapes.items()]
 
     def multiplications(self, node: Node) -> int:
-        """How many products a node costs for one picture, by the textbook method."""
+        """How many products a node costs for one image, by the textbook method."""
         if not isinstance(node.op, ops.Conv | ops.Linear):
             return 0
         return self.parameters[f"{node.name}.weight"].size * prod(self.shapes[node.name][1:])

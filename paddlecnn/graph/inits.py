@@ -33,7 +33,7 @@ class Identity(_Init, frozen=True):
 
 
 class Whitening(_Init, frozen=True):
-    """Filters that decorrelate patches of the training pictures, followed by their negatives.
+    """Filters that decorrelate patches of the training images, followed by their negatives.
 
     For a convolution on the images themselves, with up to 2 * channels * kernel area filters.
     """

@@ -220,7 +220,7 @@ class Shuffle(_Op, frozen=True):
 
 
 class Free(_Op, frozen=True):
-    """A parameter as a tensor of its own, the same for every picture."""
+    """A parameter as a tensor of its own, the same for every image."""
 
     sides: tuple[Size, ...]
 

@@ -1,4 +1,4 @@
-"""A trained model, ready to classify pictures in the caller's own process."""
+"""A trained model, ready to classify images in the caller's own process."""
 
 import logging
 import os
@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from paddlecnn.backend.places import check_place_name
+from paddlecnn.backend.runtime.devices import check_place_name
 from paddlecnn.data.dataset import Source, listed
-from paddlecnn.data.decode import BadImage, decode, open_picture
+from paddlecnn.data.images.decoding import BadImage, decode, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.ops import format_shape
 from paddlecnn.inference.engine import Engine, Images, Probabilities
@@ -25,7 +25,7 @@ from paddlecnn.results import Prediction
 from paddlecnn.store.model_dir import check_weights, read_record
 
 if TYPE_CHECKING:
-    from paddlecnn.backend.saliency import GradCam
+    from paddlecnn.backend.inference.grad_cam import GradCam
 
 Notify = Callable[[str], None]
 _PIXEL_TYPES = (np.dtype(np.uint8), np.dtype(np.float32))
@@ -48,38 +48,38 @@ class Classifier:
 
     def __repr__(self) -> str:
         shape = format_shape(self.preprocessing.input)
-        return f"<Classifier {str(self.folder)!r}: {shape} pictures, {len(self.classes)} classes>"
+        return f"<Classifier {str(self.folder)!r}: {shape} images, {len(self.classes)} classes>"
 
     @overload
-    def predict(self, pictures: str | Path | bytes | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
+    def predict(self, images: str | Path | bytes | Image.Image) -> Prediction: ...  # type: ignore[overload-overlap]
     @overload
-    def predict(self, pictures: NDArray[Any]) -> Any: ...
+    def predict(self, images: NDArray[Any]) -> Any: ...
     @overload
-    def predict(self, pictures: Iterable[Source]) -> list[Prediction]: ...
-    def predict(self, pictures: Any) -> Prediction | list[Prediction]:
+    def predict(self, images: Iterable[Source]) -> list[Prediction]: ...
+    def predict(self, images: Any) -> Prediction | list[Prediction]:
         """Classify a path, a file's bytes, a Pillow image or an array; or several of them.
 
         Several are a list, any other iterable, or an array of four axes. They give a list.
         """
-        if isinstance(pictures, np.ndarray) and self._is_network_input(pictures):
-            return [self._prediction(row) for row in self.probabilities(pictures)]
-        if _is_one_picture(pictures):
-            pixels = decode(pictures, self.preprocessing)
+        if isinstance(images, np.ndarray) and self._is_network_input(images):
+            return [self._prediction(row) for row in self.probabilities(images)]
+        if _is_one_image(images):
+            pixels = decode(images, self.preprocessing)
             return self._prediction(self.probabilities(pixels[None])[0])
         predictions = []
-        for result in self.predict_each(list(pictures)):
+        for result in self.predict_each(list(images)):
             if isinstance(result, BadImage):
                 raise result
             predictions.append(result)
         return predictions
 
     def predict_each(self, sources: Sequence[Source]) -> Iterator[Prediction | BadImage]:
-        """Each picture's prediction, or what is wrong with it: in order, and in bounded memory."""
+        """Each image's prediction, or what is wrong with it: in order, and in bounded memory."""
         # Paddle's start-up sets environment variables and libjpeg reads them. In two threads at
         # once, that can crash the C library.
-        import_module("paddlecnn.backend.startup")
+        import_module("paddlecnn.backend.runtime.startup")
         with decoding(sources, self.preprocessing) as batches:
-            with self._turn:  # This is set up while the first pictures are decoded.
+            with self._turn:  # This is set up while the first images are decoded.
                 self.engine.runner(len(sources))
             for batch in batches:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
@@ -94,14 +94,14 @@ class Classifier:
             self.engine.runner(count)(np.zeros((size, *self.preprocessing.input), np.uint8))
 
     def probabilities(self, images: Images, total: int = 0) -> Probabilities:
-        """A row for each NCHW picture of the network's own size: uint8, or float32 in 0..1.
+        """A row for each NCHW image of the network's own size: uint8, or float32 in 0..1.
 
         `total` is the size of the whole job, if this is a part of one.
         """
         if images.shape[1:] != self.preprocessing.input or images.dtype not in _PIXEL_TYPES:
             raise UsageError(
                 f"This model takes uint8 or float32 Nx{format_shape(self.preprocessing.input)}, "
-                f"not {images.dtype} {format_shape(images.shape)}. `predict` takes any picture."
+                f"not {images.dtype} {format_shape(images.shape)}. `predict` takes any image."
             )
         if not len(images):
             return np.empty((0, len(self.classes)), np.float32)
@@ -117,24 +117,24 @@ class Classifier:
             )
         return rows
 
-    def explain(self, picture: Source, label: str | None = None) -> Explanation:
+    def explain(self, image: Source, label: str | None = None) -> Explanation:
         """Where the evidence for a class lies (Grad-CAM); by default, for the predicted one."""
         cells = last_map(self.record.graph)
         if label is not None and label not in self.classes:
             raise UsageError(f"The model has no class '{label}'; it knows {listed(self.classes)}.")
-        pixels = decode(picture, self.preprocessing)
+        pixels = decode(image, self.preprocessing)
         prediction = self._prediction(self.probabilities(pixels[None])[0])
         label = prediction.label if label is None else label
         with self._turn:
             heat = self._grad_cam(pixels, self.classes.index(label))
-        shown = open_picture(picture, self.preprocessing, longest=640)
+        shown = open_image(image, self.preprocessing, longest=640)
         return Explanation(
             prediction, label, shown, spread(heat, cells, shown.size, self.preprocessing)
         )
 
     @cached_property
     def _grad_cam(self) -> "GradCam":
-        from paddlecnn.backend.saliency import GradCam
+        from paddlecnn.backend.inference.grad_cam import GradCam
 
         graph = self.record.graph
         return GradCam(graph, self.engine.weights(), last_map(graph).layer, self.engine.place)
@@ -146,10 +146,10 @@ class Classifier:
         return array.dtype == np.uint8 and array.shape[1:] == self.preprocessing.input
 
 
-def _is_one_picture(pictures: object) -> bool:
-    if isinstance(pictures, np.ndarray):
-        return pictures.ndim != 4
-    return isinstance(pictures, str | bytes | os.PathLike) or not isinstance(pictures, Iterable)
+def _is_one_image(images: object) -> bool:
+    if isinstance(images, np.ndarray):
+        return images.ndim != 4
+    return isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable)
 
 
 def load(
@@ -161,6 +161,6 @@ def load(
 ) -> Classifier:
     """Open and check a model directory. Paddle starts at the first prediction.
 
-    `mirror_views` averages each picture with its mirror image; None does as the training run did.
+    `mirror_views` averages each image with its mirror image; None does as the training run did.
     """
     return Classifier(Path(folder).expanduser(), place, mirror_views, notify)

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.places import choose_place
+from paddlecnn.backend.runtime.devices import choose_place
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.inference.samples import sample_pictures
+from paddlecnn.inference.samples import sample_images
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
 
-FEW_PICTURES = 3
+FEW_IMAGES = 3
 SHORT_JOB = 5e10
 """A job with fewer multiplications is over before the tuned lowering has repaid its set-up."""
 CACHED_VALUES = 10_000_000
-"""Where a picture's maps add up to more, oneDNN's fused layers save much traffic to memory."""
+"""Where an image's maps add up to more, oneDNN's fused layers save much traffic to memory."""
 
 Images = NDArray[np.uint8 | np.float32]
 Probabilities = NDArray[np.float32]
@@ -53,20 +53,20 @@ class Engine:
         return factory_for(self._record.graph)
 
     def runner(self, count: int) -> Runner:
-        """The quickest way to classify so many pictures."""
+        """The quickest way to classify so many images."""
         if self.place != "cpu" or self._is_layer:
             return self.saved or self.rebuilt
         short = self.single_use and count * self._record.graph.total_multiplications < SHORT_JOB
         if self._suits_tuned and not short:
-            return self.rebuilt if count > FEW_PICTURES else self.rebuilt_for_one
-        if count <= FEW_PICTURES and self.single_use:
+            return self.rebuilt if count > FEW_IMAGES else self.rebuilt_for_one
+        if count <= FEW_IMAGES and self.single_use:
             return self.saved or self.rebuilt
         return self.saved_on_onednn or self.saved or self.rebuilt
 
     @cached_property
     def saved(self) -> Runner | None:
         """The saved inference model, if it is intact and this Paddle may run it."""
-        from paddlecnn.backend.predictor import Predictor
+        from paddlecnn.backend.inference.predictor import Predictor
 
         if self._program is None:
             return None
@@ -87,18 +87,18 @@ class Engine:
     @cached_property
     def saved_on_onednn(self) -> Runner | None:
         """Faster, but on rare graphs its fusions fail or give wrong answers: so it is tested."""
-        from paddlecnn.backend.predictor import Predictor
+        from paddlecnn.backend.inference.predictor import Predictor
 
         if self._program is None or self.saved is None:
             return None
-        pictures = sample_pictures(self._record.graph.input, 2)
+        images = sample_images(self._record.graph.input, 2)
         try:
             predictor = Predictor(self._program, "cpu", onednn=True)
-            found = predictor(pictures)
+            found = predictor(images)
         except Exception:
             return None
         # A relative bound, since a sure answer leaves only tiny values to differ in.
-        agrees = np.allclose(found, self.saved(pictures), rtol=2e-3, atol=1e-20)
+        agrees = np.allclose(found, self.saved(images), rtol=2e-3, atol=1e-20)
         return predictor if agrees else None
 
     @cached_property
@@ -107,7 +107,7 @@ class Engine:
 
     @cached_property
     def rebuilt_for_one(self) -> Runner:
-        """One picture waits on the filters' way from memory, so this keeps them small."""
+        """One image waits on the filters' way from memory, so this keeps them small."""
         return self._rebuild(batch_size=1)
 
     def _rebuild(self, batch_size: int) -> Runner:
@@ -119,7 +119,7 @@ class Engine:
 
     @cached_property
     def _program(self) -> Path | None:
-        from paddlecnn.backend.programs import readable, unlisted_ops
+        from paddlecnn.backend.inference.allowed_ops import readable, unlisted_ops
 
         program = saved_program(self._folder, self._record)
         if program is None:

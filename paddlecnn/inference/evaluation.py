@@ -1,4 +1,4 @@
-"""Scores a trained model on pictures that it was not trained on."""
+"""Scores a trained model on images that it was not trained on."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from paddlecnn.data.heldout import held_out
+from paddlecnn.data.image_set import ImageSet, Notify
 from paddlecnn.data.locations import recall
-from paddlecnn.data.pictures import Notify, Pictures
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.streaming import batch_size
@@ -16,17 +16,17 @@ from paddlecnn.registry.datasets import open_dataset, takes_path
 from paddlecnn.results import Evaluation
 
 
-def pictures_to_score(
+def images_to_score(
     model: Classifier, data: str | Path | None, options: Mapping[str, object], notify: Notify
-) -> Pictures:
-    """The held-out pictures of `data`, or else of the data that the model was trained on."""
+) -> ImageSet:
+    """The held-out images of `data`, or else of the data that the model was trained on."""
     record = model.record.data
     if data is None:
         data, options = recall(record) or _named_set(record.reader), {**record.options, **options}
     if data is None:
         raise PaddleCNNError(
             f"This machine has no note of where the data of {model.folder} is (it was read by "
-            f"'{record.reader}'). Name the labelled pictures with --data NAME_OR_PATH."
+            f"'{record.reader}'). Name the labelled images with --data NAME_OR_PATH."
         )
     dataset = open_dataset(data, options)
     return held_out(dataset, record, model.classes, model.preprocessing, notify)
@@ -38,8 +38,8 @@ def _named_set(reader: str) -> str | None:
     return reader if plugins and not takes_path(plugins[0].load()) else None
 
 
-def evaluate(model: Classifier, pictures: Pictures) -> Evaluation:
-    size, total = batch_size(model.preprocessing), len(pictures)
-    batches = (pictures.take(slice(start, start + size)) for start in range(0, total, size))
+def evaluate(model: Classifier, image_set: ImageSet) -> Evaluation:
+    size, total = batch_size(model.preprocessing), len(image_set)
+    batches = (image_set.take(slice(start, start + size)) for start in range(0, total, size))
     rows = np.concatenate([model.probabilities(images, total) for images in batches])
-    return Evaluation(model.record.classes, pictures.labels, rows)
+    return Evaluation(model.record.classes, image_set.labels, rows)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph
@@ -22,15 +22,15 @@ class Explanation:
     prediction: Prediction
     label: str
     """The class whose evidence is shown."""
-    picture: Image.Image = field(repr=False)
+    image: Image.Image = field(repr=False)
     heat: NDArray[np.float32] = field(repr=False)
-    """From 0 to 1, for each pixel of `picture`; all 0 if nothing speaks for the class."""
+    """From 0 to 1, for each pixel of `image`; all 0 if nothing speaks for the class."""
 
     def overlay(self) -> Image.Image:
-        """The picture under its heat map, enlarged if it is tiny."""
+        """The image under its heat map, enlarged if it is tiny."""
         stops = np.linspace(0, 1, len(_RAMP))
         colours = np.stack([np.interp(self.heat, stops, channel) for channel in _RAMP.T], axis=-1)
-        blend = Image.blend(self.picture, Image.fromarray(colours.astype(np.uint8)), 0.45)
+        blend = Image.blend(self.image, Image.fromarray(colours.astype(np.uint8)), 0.45)
         zoom = max(1, round(_SMALLEST_OVERLAY / max(blend.size)))
         return blend.resize((blend.width * zoom, blend.height * zoom), Image.Resampling.BICUBIC)
 
@@ -65,7 +65,7 @@ def last_map(graph: Graph) -> Cells:
 def spread(
     heat: NDArray[np.float32], cells: Cells, size: tuple[int, int], preprocessing: Preprocessing
 ) -> NDArray[np.float32]:
-    """The cells' heat at each pixel of a picture of this width and height, with a peak of 1."""
+    """The cells' heat at each pixel of an image of this width and height, with a peak of 1."""
     seen, sides = np.array(preprocessing.input[1:]), np.array(size[::-1])
     ratios = seen / sides
     scale = {"stretch": ratios, "pad": ratios.min(), "crop": ratios.max()}[preprocessing.fit]

@@ -1,10 +1,10 @@
-"""Generated pictures, on which two ways of running a model are compared."""
+"""Generated images, on which two ways of running a model are compared."""
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-def sample_pictures(input: tuple[int, int, int], count: int = 3) -> NDArray[np.uint8]:
+def sample_images(input: tuple[int, int, int], count: int = 3) -> NDArray[np.uint8]:
     """Waves that differ by channel and direction, so that a swap or a flip changes the answer."""
     channels, height, width = input
     random = np.random.default_rng(0)

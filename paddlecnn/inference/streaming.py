@@ -1,4 +1,4 @@
-"""Decodes pictures in the background, while Paddle computes."""
+"""Decodes images in the background, while Paddle computes."""
 
 import threading
 from collections import deque
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.data.dataset import Source
-from paddlecnn.data.decode import BadImage, Preprocessing, decode_many
+from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode_many
 
 _BATCH_BYTES = 8 << 20
 _MOST_IN_BATCH = 512
@@ -22,7 +22,7 @@ Batch = list[NDArray[np.uint8] | BadImage]
 
 
 def batch_size(preprocessing: Preprocessing) -> int:
-    """How many pictures to hand over at once: a power of two, as the backend's batches are."""
+    """How many images to hand over at once: a power of two, as the backend's batches are."""
     fitting = min(_BATCH_BYTES // prod(preprocessing.input), _MOST_IN_BATCH)
     return 1 << max(fitting.bit_length() - 1, 0)
 

@@ -35,7 +35,7 @@ def speednet(
     size: Annotated[Size, "larger is slower and better"] = "small",
     widths: Annotated[tuple[int, ...], "filters in each group, in place of a size"] = (),
 ) -> Tensor:
-    """A whitening network that learns small pictures in the least time."""
+    """A whitening network that learns small images in the least time."""
     # A 2x2 patch has 4 directions a channel. Each comes with both signs, so no value is lost.
     # Most of a small network's time goes to the largest maps, so `micro` saves there.
     lean = size == "micro" and not widths

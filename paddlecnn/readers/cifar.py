@@ -82,7 +82,7 @@ def cifar(path: Path, *, labels: Labels = "fine") -> Dataset:
     if folder is None:
         raise PaddleCNNError(
             f"{path} has no CIFAR files, such as data_batch_1 or train and meta. "
-            "If it is an archive of pictures, unpack it and give the folder."
+            "If it is an archive of images, unpack it and give the folder."
         )
     ten = any(folder.glob("data_batch_*"))
     binary = any(folder.glob("data_batch_?.bin" if ten else "train.bin"))

@@ -21,9 +21,9 @@ def has_class_folders(path: Path) -> bool:
         return False
     splits = split_folders(path, [])
     first = splits.get("train") or next(iter(splits.values()))
-    pictures = [name for name in list_folder(first)[1] if is_image_name(name)]
-    # One folder among loose pictures is more likely thumbnails than a class.
-    return len(_filled(first)) > bool(pictures) or bool(_taken_for_split(first, pictures))
+    images = [name for name in list_folder(first)[1] if is_image_name(name)]
+    # One folder among loose images is more likely thumbnails than a class.
+    return len(_filled(first)) > bool(images) or bool(_taken_for_split(first, images))
 
 
 @reader(recognises=has_class_folders, order=40)
@@ -43,7 +43,7 @@ def folders(path: Path, *, splits: bool = True) -> Dataset:
             f"{first} is taken for the {split} split, but has no class folders. If it is a class "
             f"like '{beside[0]}', add `-D splits=false`."
             if beside
-            else f"{first} has no class folders. Put each class's pictures in a folder of its own."
+            else f"{first} has no class folders. Put each class's images in a folder of its own."
         )
     if split != "train" and len(beside) > 1:  # As in cat/, dog/ and test/.
         rows["train"] = _class_rows(first.parent, path, notes, beside)
@@ -53,7 +53,7 @@ def folders(path: Path, *, splits: bool = True) -> Dataset:
 
 
 def _filled(folder: Path) -> list[str]:
-    """The folders here that hold a picture."""
+    """The folders here that hold an image."""
     return [name for name in list_folder(folder)[0] if next(walk_images(folder / name), None)]
 
 
@@ -70,16 +70,16 @@ def _class_rows(
     names, files = list_folder(folder)
     prefix = "".join(f"{part}/" for part in folder.relative_to(top).parts)
     if loose := sum(map(is_image_name, files)):
-        notes.append(f"Skipping {loose:,} unlabelled pictures in {folder}, outside class folders.")
+        notes.append(f"Skipping {loose:,} unlabelled images in {folder}, outside class folders.")
     if split_of(folder.name) == "test" and [name.lower() for name in names] in _NO_CLASS:
-        notes.append(f"Skipping {folder / names[0]}, whose pictures are unlabelled.")
+        notes.append(f"Skipping {folder / names[0]}, whose images are unlabelled.")
         return []
     rows: list[Row] = []
     for name in only or names:
         start, before = f"{folder / name}/", len(rows)
         rows += ((start + file, name, f"{prefix}{name}/{file}") for file in walk_images(start))
         if len(rows) == before:
-            notes.append(f"Passing over {prefix}{name}/, which has no pictures.")
+            notes.append(f"Passing over {prefix}{name}/, which has no images.")
     if deep := next((row for row in rows if row[2].count("/") > prefix.count("/") + 1), None):
         notes.append(f"Deeper folders are not classes or splits: {deep[2]} counts as '{deep[1]}'.")
     return rows

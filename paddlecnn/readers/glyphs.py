@@ -41,7 +41,7 @@ def _draw(
     fonts: tuple[str, ...], copies: int, random: np.random.Generator
 ) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
     matplotlib = distribution("matplotlib")  # Its files, without the cost of importing it.
-    pictures, labels = [], []
+    images, labels = [], []
     for name in fonts:
         file = matplotlib.locate_file(f"matplotlib/mpl-data/fonts/ttf/{name}.ttf")
         font = ImageFont.truetype(str(file), _DRAWN, layout_engine=ImageFont.Layout.BASIC)
@@ -53,9 +53,9 @@ def _draw(
                 shown = glyph.transform(
                     (SIZE, SIZE), Image.Transform.AFFINE, warp, Image.Resampling.BILINEAR
                 )
-                pictures.append(shown.tobytes())
+                images.append(shown.tobytes())
             labels += [label] * copies
-    ink = np.frombuffer(b"".join(pictures), np.uint8).reshape(-1, SIZE, SIZE)
+    ink = np.frombuffer(b"".join(images), np.uint8).reshape(-1, SIZE, SIZE)
     return _weathered(ink, random), np.array(labels)
 
 
@@ -78,7 +78,7 @@ def _warps(count: int, centre: float, random: np.random.Generator) -> NDArray[np
 
 
 def _weathered(ink: NDArray[np.uint8], random: np.random.Generator) -> NDArray[np.uint8]:
-    """Dark ink on light, grainy paper, with a contrast of its own for each picture."""
+    """Dark ink on light, grainy paper, with a contrast of its own for each image."""
     paper = random.integers(190, 232, (len(ink), 1, 1), np.uint8)
     strength = random.integers(130, 190, (len(ink), 1, 1), np.uint16)
     grain = random.integers(0, 24, ink.shape, np.uint8)

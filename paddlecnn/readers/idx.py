@@ -52,7 +52,7 @@ def mnist() -> Dataset:
 
 
 def fashion_mnist() -> Dataset:
-    """Fashion-MNIST: 70,000 pictures of clothes in 10 classes, grey and 28x28 (30 MB)."""
+    """Fashion-MNIST: 70,000 images of clothes in 10 classes, grey and 28x28 (30 MB)."""
     local = FASHION_MNIST.local("fashion-mnist", "fashion_mnist", "FashionMNIST")
     packaged = DEBIAN_FASHION if DEBIAN_FASHION.is_dir() else None
     return _named(local or packaged or FASHION_MNIST.fetch(), "Fashion-MNIST")

@@ -21,7 +21,7 @@ _HEADER = re.compile(r"(class|label|name|category)(e?s|[ _]?names?)?:?|#\s.*", r
 
 
 class Entry(NamedTuple):
-    """A line of a list or table, with its picture found."""
+    """A line of a list or table, with its image found."""
 
     source: str
     label: str
@@ -40,7 +40,7 @@ def labelled(
     """The data set of these lines. Class ids keep their order."""
     firsts = {entry.label: entry for split in entries.values() for entry in reversed(split)}
     if not firsts:
-        raise PaddleCNNError(f"Found {layout} in {folder}, but no line with a picture and a label.")
+        raise PaddleCNNError(f"Found {layout} in {folder}, but no line with an image and a label.")
     ids = _ids(firsts)
     names = {label: str(ids.get(label, label)) for label in firsts}
     if (
@@ -75,7 +75,7 @@ def labelled(
         for split, lines in entries.items()
     }
     notes += _doubts(firsts, names, Counter(row[1] for split in rows.values() for row in split))
-    check_labels(rows, folder, "Each picture needs one label, which others share.")
+    check_labels(rows, folder, "Each image needs one label, which others share.")
     return Dataset.from_names(rows, classes=classes, layout=layout, notes=notes)
 
 
@@ -105,7 +105,7 @@ def _doubts(
         if len(plain) > 1 and (usual := spellings.setdefault(plain, name)) != name:
             doubts.append(f"{place}: {quoted(name)} is a class apart from {quoted(usual)}.")
         elif counts[name] == 1:
-            doubts.append(f"{place}: no other picture is labelled {quoted(name)}.")
+            doubts.append(f"{place}: no other image is labelled {quoted(name)}.")
     return doubts[:10]
 
 
@@ -144,7 +144,7 @@ def read_label_file(
 def _check_unused(path: Path, classes: Sequence[str], used: set[str]) -> None:
     """A title above the names would give each class its neighbour's name.
 
-    This is asked only where no picture's path bears out the name that its id is given.
+    This is asked only where no image's path bears out the name that its id is given.
     """
     if classes[-1] not in used and used == set(classes[: len(used)]):
         raise PaddleCNNError(

@@ -7,7 +7,7 @@ from pathlib import Path
 from paddlecnn.plugin import PaddleCNNError, is_image_name, list_folder
 
 Row = tuple[str, str, str]
-"""A picture's path, class name and id."""
+"""An image's path, class name and id."""
 
 _SPLIT_WORDS = {
     "train": "train", "training": "train", "trainval": "train",
@@ -84,6 +84,6 @@ def check_labels(rows: Mapping[str, Sequence[Row]], place: Path, remedy: str) ->
     names = {name for _, name, _ in train}
     if len(names) > 10 and len(names) > 0.9 * len(train):
         raise PaddleCNNError(
-            f"{place}: {len(train):,} pictures have {len(names):,} different labels, such as "
+            f"{place}: {len(train):,} images have {len(names):,} different labels, such as "
             f"'{train[0][1]}', so these are not classes. {remedy}"
         )

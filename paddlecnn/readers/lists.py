@@ -97,10 +97,10 @@ def _entries(
                 Entry(locator.find(path, split, file, number), label, path, file, number)
             )
     if not entries and split != "train" and (unlabelled or titles):
-        notes.append(f"Skipping {file.name}, which has no labelled pictures.")
+        notes.append(f"Skipping {file.name}, which has no labelled images.")
         return []
     for number, line in unlabelled or ([] if entries else titles):
-        problem = f"{quoted(line)} is not the path of a picture, a tab or space, and a label"
+        problem = f"{quoted(line)} is not the path of an image, a tab or space, and a label"
         raise line_error(file, number, problem)
     notes += [f"Skipping line {n} of {file.name} as a title: {quoted(line)}." for n, line in titles]
     return entries

@@ -56,7 +56,7 @@ def npz(path: Path) -> Dataset:
         classes = (
             _array(archive, "classes").astype(str).ravel().tolist() if "classes" in names else None
         )
-    notes = [f"Skipping the unlabelled {split} pictures." for split in splits.difference(labelled)]
+    notes = [f"Skipping the unlabelled {split} images." for split in splits.difference(labelled)]
     return replace(dataset_from_arrays(pairs, classes=classes, layout="NumPy arrays"), notes=notes)
 
 

@@ -1,4 +1,4 @@
-"""Finding the picture that a line of a list or table means."""
+"""Finding the image that a line of a list or table means."""
 
 import os
 import re
@@ -33,9 +33,9 @@ class Locator:
         problem = (
             f"{quoted(text)} could be {matches[0]} or {matches[1]}"
             if matches
-            else f"there is no picture {quoted(text)} in {self.folder}"
+            else f"there is no image {quoted(text)} in {self.folder}"
         )
-        remedy = "Correct the line, or give the pictures' folder with `-D root=FOLDER`"
+        remedy = "Correct the line, or give the images' folder with `-D root=FOLDER`"
         raise line_error(file, number, f"{problem}. {remedy}")
 
     def matches(self, text: str, split: str) -> list[str]:
@@ -60,7 +60,7 @@ class Locator:
         return []
 
     def _in_split(self, names: list[str], split: str, count: int) -> list[str]:
-        """If this split has a folder, its pictures are not to be found in another split's."""
+        """If this split has a folder, its images are not to be found in another split's."""
         if split not in self._splits:
             return names
         splits = {name: {*map(split_of, name.split("/")[:-count])} - {None} for name in names}

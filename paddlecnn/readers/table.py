@@ -1,4 +1,4 @@
-"""A CSV file with a column of pictures and a column of labels."""
+"""A CSV file with a column of images and a column of labels."""
 
 import csv
 import re
@@ -88,7 +88,7 @@ def table(
     root: str | None = None,
     encoding: str | None = None,
 ) -> Dataset:
-    """A CSV file of pictures and labels, with or without a header, or train.csv and val.csv.
+    """A CSV file of images and labels, with or without a header, or train.csv and val.csv.
 
     A column is given by its header, or by its number from 1. `root` is the folder that the paths
     start from, if they are not found beside the file. `encoding` overrides the guess.
@@ -121,7 +121,7 @@ def _lines(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Line]
     sample = list(islice(filter(str.strip, lines), _LOOKED_AT))
 
     def fit(delimiter: str) -> tuple[int, int]:
-        """How many rows it parts a picture's name from, and how many it gives one width."""
+        """How many rows it parts an image's name from, and how many it gives one width."""
         rows = [next(csv.reader([line], delimiter=delimiter)) for line in sample]
         rows = [[cell.strip(' "') for cell in row] for row in rows if len(row) > 1]
         even = max(Counter(map(len, rows)).values(), default=0)
@@ -152,7 +152,7 @@ def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
 
 
 def _path_column(head: Sequence[Line], locator: Locator, split: str) -> int | None:
-    """The column that names the most pictures. A row number can name one too, so headers count."""
+    """The column that names the most images. A row number can name one too, so headers count."""
     found: Counter[int] = Counter()
     for column, cell in {pair for _, cells in head for pair in enumerate(cells[:100])}:
         found[column] += 2 * is_image_name(cell) + bool(cell and locator.matches(cell, split))
@@ -170,21 +170,21 @@ def _columns(
     label_column: str,
     notes: list[str],
 ) -> tuple[_Columns, int]:
-    """Which column is which, and how many rows of titles and header come before the pictures."""
+    """Which column is which, and how many rows of titles and header come before the images."""
     if not head:
-        raise PaddleCNNError(f"{file} is empty. It needs a row for each picture.")
+        raise PaddleCNNError(f"{file} is empty. It needs a row for each image.")
     path = _chosen(head, path_column) if path_column else _path_column(head, locator, split)
     if path_column and path is None:
         raise _no_column(file, path_column)
     cells = [_cell(row, path) for _, row in head]
-    pictures = (i for i, c in enumerate(cells) if is_image_name(c) or locator.matches(c, split))
-    start = next(pictures, None)
+    images = (i for i, c in enumerate(cells) if is_image_name(c) or locator.matches(c, split))
+    start = next(images, None)
     if path is None or start is None:
         raise PaddleCNNError(
-            f"{file}: no row near the top names a picture in {locator.folder}. "
-            "If the pictures lie elsewhere, give their folder with `-D root=FOLDER`."
+            f"{file}: no row near the top names an image in {locator.folder}. "
+            "If the images lie elsewhere, give their folder with `-D root=FOLDER`."
         )
-    # Rows below a header are data, even if their pictures are missing.
+    # Rows below a header are data, even if their images are missing.
     headers = (i for i in reversed(range(start)) if path in _named(head[i][1], _PATH_HEADERS))
     start = next(headers, start - 1) + 1
     body = [row for _, row in head[start:]]
@@ -255,4 +255,4 @@ def _entries(
         else:
             raise line_error(file, number, f"{quoted(path)} has no label. Add one, or drop the row")
     if skipped:
-        notes.append(f"Skipping {skipped:,} unlabelled test pictures in {file.name}.")
+        notes.append(f"Skipping {skipped:,} unlabelled test images in {file.name}.")

@@ -81,7 +81,7 @@ def _positional(function: Callable[..., object]) -> list[inspect.Parameter]:
 
 def _resolve(spec: str | Path) -> tuple[str, Plugin, Path | None]:
     if not str(spec).strip():
-        raise UsageError("--data is empty. Give a folder of pictures, or a name such as cifar10.")
+        raise UsageError("--data is empty. Give a folder of images, or a name such as cifar10.")
     path = _as_path(spec)
     name, _, rest = str(spec).partition(":")
     if isinstance(spec, str) and finder.named("reader", name):
@@ -101,7 +101,7 @@ def _resolve(spec: str | Path) -> tuple[str, Plugin, Path | None]:
     hint = did_you_mean(name, finder.by_usable_name("reader"))
     raise PaddleCNNError(
         f"Found no data called '{spec}': no such file or folder, here or in PADDLECNN_DATA, and no "
-        f"such reader.{hint} Give --data a folder of pictures, or a name from `paddlecnn datasets`."
+        f"such reader.{hint} Give --data a folder of images, or a name from `paddlecnn datasets`."
     )
 
 

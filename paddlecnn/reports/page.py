@@ -30,7 +30,7 @@ class Mistake:
     truth: str
     predicted: str
     probability: float
-    picture: Image.Image
+    image: Image.Image
 
 
 def write_report(
@@ -48,15 +48,15 @@ def write_report(
         evaluation=evaluation,
         matrix=confusion_matrix(evaluation),
         curves=curves and _data_url(curves, "png"),
-        mistakes=[(mistake, picture_url(mistake.picture)) for mistake in mistakes],
+        mistakes=[(mistake, image_url(mistake.image)) for mistake in mistakes],
     )
     path.write_text(page, "utf-8", errors="backslashreplace")
 
 
-def picture_url(picture: Image.Image) -> str:
-    """The picture as a `data:` address."""
+def image_url(image: Image.Image) -> str:
+    """The image as a `data:` address."""
     buffer = io.BytesIO()
-    picture.save(buffer, "jpeg", quality=90)
+    image.save(buffer, "jpeg", quality=90)
     return _data_url(buffer.getvalue(), "jpeg")
 
 

@@ -81,20 +81,18 @@ def _drawable(text: str, width: int) -> str:
     return "\n".join(textwrap.fill(line, width, max_lines=2, placeholder="…") for line in lines)
 
 
-def picture_sheet(
-    pictures: Sequence[Image.Image], captions: Sequence[str], notify: Notify
-) -> Figure:
-    """A grid of pictures, each under its caption."""
-    side = 4.5 if len(pictures) <= 2 else 2.2
-    columns = len(pictures) if len(pictures) <= 4 else math.ceil(math.sqrt(len(pictures)))
-    rows = math.ceil(len(pictures) / columns)
+def image_sheet(images: Sequence[Image.Image], captions: Sequence[str], notify: Notify) -> Figure:
+    """A grid of images, each under its caption."""
+    side = 4.5 if len(images) <= 2 else 2.2
+    columns = len(images) if len(images) <= 4 else math.ceil(math.sqrt(len(images)))
+    rows = math.ceil(len(images) / columns)
     captions = [_drawable(caption, round(side * 11)) for caption in captions]
     caption_height = 0.18 * max(caption.count("\n") + 1 for caption in captions)
     figure = new_figure(columns * side, rows * (side + caption_height))
     style = user_text(captions, notify)
-    for index, (picture, caption) in enumerate(zip(pictures, captions, strict=True)):
+    for index, (image, caption) in enumerate(zip(images, captions, strict=True)):
         axes = figure.add_subplot(rows, columns, index + 1)
-        axes.imshow(picture.convert("RGB"))
+        axes.imshow(image.convert("RGB"))
         axes.set_title(caption, fontsize=10, pad=4, **style)
         axes.set_anchor("N")
         axes.set_axis_off()

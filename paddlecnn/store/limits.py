@@ -11,10 +11,10 @@ MAX_CONNECTIONS = 200_000
 MAX_WINDOW = 16_384
 """For a kernel, a stride or a padding."""
 MAX_TENSOR_VALUES = 1 << 28
-"""For one picture; vgg13 reaches it at 2048x2048."""
+"""For one image; vgg13 reaches it at 2048x2048."""
 MAX_TOTAL_VALUES = 1 << 32
 MAX_OPERATIONS = 1 << 40
-"""For one picture; resnet50 at 224x224 takes less than a 250th of it."""
+"""For one image; resnet50 at 224x224 takes less than a 250th of it."""
 
 
 def check_graph(graph: Graph) -> None:
@@ -25,17 +25,17 @@ def check_graph(graph: Graph) -> None:
     operations = values = 0
     for node in graph.nodes:
         size = prod(graph.shapes[node.name])
-        _within(size, MAX_TENSOR_VALUES, f"values a picture in layer '{node.name}'")
+        _within(size, MAX_TENSOR_VALUES, f"values an image in layer '{node.name}'")
         values += size
         operations += graph.multiplications(node) or size
         if isinstance(node.op, ops.Window):
             _check_window(graph, node, node.op)
         if isinstance(node.op, ops.Pool):
             operations += size * prod(node.op.kernel)
-    _within(values, MAX_TOTAL_VALUES, "values a picture in all its layers")
-    _within(operations, MAX_OPERATIONS, "operations a picture")
+    _within(values, MAX_TOTAL_VALUES, "values an image in all its layers")
+    _within(operations, MAX_OPERATIONS, "operations an image")
     if not any(IMAGES in node.inputs for node in graph.up_to(graph.output).nodes):
-        raise PaddleCNNError("its output does not depend on the picture")
+        raise PaddleCNNError("its output does not depend on the image")
 
 
 def _check_window(graph: Graph, node: Node, window: ops.Window) -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
@@ -52,7 +52,7 @@ class ModelRecord(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def network(self) -> Graph:
-        """From pictures in 0..1 to calibrated logits."""
+        """From images in 0..1 to calibrated logits."""
         return self.graph.tempered(self.temperature)
 
 

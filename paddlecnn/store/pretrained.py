@@ -67,7 +67,7 @@ def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Gra
 
 
 def _fit_to_grey(weights: Weights, graph: Graph) -> None:
-    """A grey picture is three equal channels, so the first filters' three planes add up."""
+    """A grey image is three equal channels, so the first filters' three planes add up."""
     first = next((node for node in graph.nodes if isinstance(node.op, ops.Conv)), None)
     name = f"{first.name}.weight" if first else ""
     if graph.input[0] == 1 and name in weights and weights[name].shape[1:2] == (3,):

@@ -56,8 +56,8 @@ def gives_every_parameter_a_gradient(subject: ModelSubject) -> None:
 
 
 def fits_one_batch(subject: ModelSubject) -> None:
-    """At one of the usual rates, Adam learns a few pictures by heart."""
-    from paddlecnn.backend.trainer import Trainer
+    """At one of the usual rates, Adam learns a few images by heart."""
+    from paddlecnn.backend.train_step import TrainStep
 
     graph, weights = subject.start()
     images, labels = subject.batch()
@@ -65,16 +65,16 @@ def fits_one_batch(subject: ModelSubject) -> None:
     for rate in FIT_RATES:
         # The plain program is the quicker to set up, and another check compares the two.
         objective, factory = Objective(Adam(rate)), subject.loaded.factory
-        trainer = Trainer(graph, weights, objective, BATCH, lowering="plain", factory=factory)
+        train_step = TrainStep(graph, weights, objective, BATCH, lowering="plain", factory=factory)
         for step in range(FIT_STEPS):
-            trainer.step(images, labels, step)
-            totals = trainer.take_totals()
+            train_step.step(images, labels, step)
+            totals = train_step.take_totals()
             best = max(best, totals.correct)
             if totals.correct == BATCH:
                 return
     raise CheckFailed(
-        f"In {FIT_STEPS} steps on {BATCH} pictures it got at most {best} right. "
-        "Look for a layer that loses the picture, or that saturates."
+        f"In {FIT_STEPS} steps on {BATCH} images it got at most {best} right. "
+        "Look for a layer that loses the image, or that saturates."
     )
 
 
@@ -84,14 +84,14 @@ def evaluates_the_same_whatever_the_batch(subject: ModelSubject) -> None:
     forward = Forward(*subject.start(nudged=True), lowering="plain", factory=subject.loaded.factory)
     images, _ = subject.batch()
     alone = np.concatenate([forward(image[None]) for image in images])
-    _expect_close(alone, forward(images), "Logits for pictures alone and in a batch")
+    _expect_close(alone, forward(images), "Logits for images alone and in a batch")
 
 
 def agrees_between_lowerings(subject: ModelSubject) -> None:
     """The tuned program against the plain one; for an nn.Layer, that against dynamic mode."""
     from paddlecnn.backend.agreement import LOGITS, one_step, relative_errors
     from paddlecnn.backend.forward import Forward
-    from paddlecnn.backend.layers import dynamic_logits
+    from paddlecnn.backend.lowering.nn_layer import dynamic_logits
 
     graph, weights = subject.start(nudged=True)
     images, labels = subject.batch()
@@ -113,9 +113,9 @@ def agrees_between_lowerings(subject: ModelSubject) -> None:
 def survives_saving(subject: ModelSubject) -> None:
     """The two ways of opening a model directory agree: its program, and its graph rebuilt."""
     from paddlecnn.backend.forward import Forward
-    from paddlecnn.backend.predictor import Predictor
-    from paddlecnn.backend.programs import unlisted_ops
-    from paddlecnn.backend.saving import save_inference
+    from paddlecnn.backend.inference.allowed_ops import unlisted_ops
+    from paddlecnn.backend.inference.predictor import Predictor
+    from paddlecnn.backend.inference.saving import save_inference
 
     graph, weights = subject.start(nudged=True)
     images, _ = subject.batch()

@@ -7,17 +7,17 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from paddlecnn.data.dataset import Dataset, Sample, listed
-from paddlecnn.data.decode import BadImage, Preprocessing, decode
-from paddlecnn.data.pictures import labels_of
+from paddlecnn.data.image_set import labels_of
+from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode
 from paddlecnn.data.prepare import check_trainable
 from paddlecnn.testing.subjects import CheckFailed, ReaderSubject
 
 MOST_DECODED = 100
-"""How many pictures of each split are decoded, at even steps through it."""
+"""How many images of each split are decoded, at even steps through it."""
 THUMBNAIL = Preprocessing((3, 16, 16))
 
 
-def gives_valid_pictures(subject: ReaderSubject) -> None:
+def gives_valid_images(subject: ReaderSubject) -> None:
     with subject.opened() as reader:
         for sample in _spread(reader.read()):
             _pixels(sample)
@@ -66,7 +66,7 @@ def recognises_its_own_data(subject: ReaderSubject) -> None:
 
 
 READER_CHECKS = (
-    gives_valid_pictures,
+    gives_valid_images,
     gives_valid_labels,
     repeats_itself,
     has_the_same_classes_in_all_splits,
@@ -86,7 +86,7 @@ def _pixels(sample: Sample) -> bytes:
     try:
         return decode(sample.source, THUMBNAIL).tobytes()
     except BadImage as error:
-        raise CheckFailed(f"Sample {sample.id} is no picture: {error.reason}.") from None
+        raise CheckFailed(f"Sample {sample.id} is no image: {error.reason}.") from None
 
 
 def _contents(dataset: Dataset) -> dict[str, object]:
@@ -94,5 +94,5 @@ def _contents(dataset: Dataset) -> dict[str, object]:
     return {
         "classes": list(dataset.classes),
         "samples": {name: [(s.id, s.label, s.group) for s in part] for name, part in splits},
-        "pictures": [_pixels(sample) for sample in _spread(dataset)],
+        "images": [_pixels(sample) for sample in _spread(dataset)],
     }

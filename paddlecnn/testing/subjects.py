@@ -74,7 +74,7 @@ class ModelSubject:
         return graph, weights
 
     def batch(self) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-        """Noisy pictures, each with its own coarse pattern, and their labels."""
+        """Noisy images, each with its own coarse pattern, and their labels."""
         channels, height, width = self.input
         random = np.random.default_rng(0)
         coarse = random.integers(0, 192, (BATCH, channels, 4, 4))
@@ -88,7 +88,7 @@ class ModelSubject:
         return self.loaded.build(input, classes)
 
     def _described(self, input: InputShape, classes: int) -> tuple[Graph, Weights]:
-        from paddlecnn.backend.layers import describe
+        from paddlecnn.backend.lowering.nn_layer import describe
 
         assert self.loaded.factory
         return describe(self.loaded.build(input, classes), self.loaded.factory, seed=0)

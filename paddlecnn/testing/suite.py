@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal
 from unittest import SkipTest, mock
 
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
 from paddlecnn.registry import finder
 from paddlecnn.registry.isolation import each_isolated
@@ -36,7 +36,7 @@ class Case:
 
     def run(self) -> None:
         """Raises a PaddleCNNError if the promise is broken, or SkipTest if there is no data."""
-        # For so few pictures, a program for more threads costs more to set up than it saves.
+        # For so few images, a program for more threads costs more to set up than it saves.
         with mock.patch.object(settings.current, "threads", 1):
             self.check(self.subject)
 

@@ -8,14 +8,14 @@ from typing import Annotated, Any
 import msgspec
 import numpy as np
 
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.results import History
 from paddlecnn.store.files import describe_tensors, read_metadata, read_tensors, write_tensors
 from paddlecnn.store.limits import check_graph
-from paddlecnn.training.options import Positive, TrainOptions
+from paddlecnn.training.config import Positive, TrainOptions
 from paddlecnn.training.plan import Plan
 
 FORMAT_VERSION = 1
@@ -34,7 +34,7 @@ class Position(msgspec.Struct, kw_only=True):
     seconds: float = 0.0
     history: History = msgspec.field(default_factory=History)
     epoch_totals: tuple[float, int, int] = (0.0, 0, 0)
-    """This epoch's summed loss, right answers and pictures so far."""
+    """This epoch's summed loss, right answers and images so far."""
     best_score: float | None = None
     best_epoch: int = 0
     loss_scale: Positive | None = None

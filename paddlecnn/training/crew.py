@@ -6,11 +6,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from paddlecnn.backend import rendezvous
-from paddlecnn.backend.rendezvous import LostContact, Seat
+from paddlecnn.backend.distributed import store
+from paddlecnn.backend.distributed.store import LostContact, Rank
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.events import Stopped
-from paddlecnn.training.options import TrainOptions
 from paddlecnn.training.worker import work
 from paddlecnn.workers import Worker
 
@@ -19,8 +19,8 @@ LAST_WORDS_SECONDS = 1
 
 
 class Crew:
-    def __init__(self, seat: Seat, workers: Sequence[Worker]) -> None:
-        self.seat, self._workers = seat, workers
+    def __init__(self, rank: Rank, workers: Sequence[Worker]) -> None:
+        self.rank, self._workers = rank, workers
 
     def places(self) -> list[str]:
         """Each worker's first message."""
@@ -58,13 +58,13 @@ class Crew:
 def hired(options: TrainOptions, out: Path, started: float) -> Iterator[Crew]:
     """One worker; or one for each of --processes, with the store at which they meet."""
     with ExitStack() as stack:
-        seats, environment = [rendezvous.launched() or Seat()], {}
+        ranks, environment = [store.launched() or Rank()], {}
         if (size := options.processes) > 1:
-            port, environment = stack.enter_context(rendezvous.serving()), rendezvous.ON_LOOPBACK
-            seats = [Seat(rank, size, size, rank, port) for rank in range(size)]
+            port, environment = stack.enter_context(store.serving()), store.ON_LOOPBACK
+            ranks = [Rank(rank, size, size, rank, port) for rank in range(size)]
         how: dict[str, Any] = {"verbose": options.verbose, "environment": environment}
         workers = [
-            stack.enter_context(Worker(work, seat, options, out.absolute(), started, **how))
-            for seat in seats
+            stack.enter_context(Worker(work, rank, options, out.absolute(), started, **how))
+            for rank in ranks
         ]
-        yield Crew(seats[0], workers)
+        yield Crew(ranks[0], workers)

@@ -20,7 +20,7 @@ class Progress:
     done: float
     """The share of the run, from 0 to 1."""
     speed: float
-    """Pictures a second."""
+    """Images a second."""
     seconds_left: float
     epoch: int = 0
     """0 while frozen layers compute their features, when there is no loss or accuracy yet."""

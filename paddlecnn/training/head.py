@@ -3,9 +3,9 @@
 import numpy as np
 
 from paddlecnn.backend.objective import SGD, Objective
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.data.batches import balanced
-from paddlecnn.data.pictures import Indices
+from paddlecnn.data.image_set import Indices
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights, redirected
 from paddlecnn.results import StepMetrics
@@ -16,7 +16,7 @@ LEAST_STEPS = 400
 EPOCHS = 20
 MOMENTUM = 0.9
 DISTANCE = 70
-"""Chosen by cross-validation, on photos and on Fashion-MNIST, with 100 and 1,600 pictures."""
+"""Chosen by cross-validation, on photos and on Fashion-MNIST, with 100 and 1,600 images."""
 LARGEST_PACE = 8
 
 
@@ -57,18 +57,18 @@ def fit_head(
     distance = DISTANCE * np.sqrt(len(labels) * head.shapes[linear.name][0])
     pace = min(2 * distance * (1 - MOMENTUM) / steps, LARGEST_PACE)
     rate = float(pace / features.shape[1] / gain**2)
-    trainer = Trainer(head, zeros, Objective(SGD(rate, MOMENTUM)), batch_size)
+    train_step = TrainStep(head, zeros, Objective(SGD(rate, MOMENTUM)), batch_size)
     for step in range(steps):
         batch = order[step * batch_size : (step + 1) * batch_size]
-        trainer.step(standard[batch], labels[batch], step, factor := 1 - step / steps)
+        train_step.step(standard[batch], labels[batch], step, factor := 1 - step / steps)
         if (step + 1) % (steps // 100) == 0:
-            loss, correct, count = trainer.take_totals()
+            loss, correct, count = train_step.take_totals()
             done = (step + 1) / steps
             history.append(
                 StepMetrics(step + 1, done, loss / count, correct / count, rate * factor)
             )
 
-    fitted = trainer.weights()
+    fitted = train_step.weights()
     fitted[weight] = fitted[weight] / size
     if bias in fitted:
         fitted[bias] = fitted[bias] - fitted[weight] @ centre

@@ -5,7 +5,7 @@ from contextlib import suppress
 import numpy as np
 
 from paddlecnn.data.dataset import Dataset
-from paddlecnn.data.decode import BadImage, open_picture
+from paddlecnn.data.images.decoding import BadImage, open_image
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.graph.ops import ShapeError
 from paddlecnn.registry.models import InputShape, LoadedModel
@@ -16,10 +16,10 @@ PRETRAINED_ZOOM = 4
 
 
 def choose_input(model: LoadedModel, dataset: Dataset, pretrained: bool) -> InputShape:
-    """The model's native size in the data's channels, except for small pictures in a large model.
+    """The model's native size in the data's channels, except for small images in a large model.
 
     Those keep their size, since enlarging them adds work and no detail. Pretrained filters look for
-    larger features, so for them the pictures grow, by up to four times.
+    larger features, so for them the images grow, by up to four times.
     """
     channels, *native = model.info.input
     if not (looks := _looks(dataset)):
@@ -43,8 +43,8 @@ def _looks(dataset: Dataset) -> list[tuple[bool, int]]:
 
 
 def _look(source: object) -> tuple[bool, int] | None:
-    """Whether a picture has colour, and its longer side; a large one counts as merely large."""
+    """Whether an image has colour, and its longer side; a large one counts as merely large."""
     with suppress(BadImage):
-        picture = open_picture(source, longest=2 * LARGE_SIDE + 1)  # type: ignore[arg-type]
-        return bool(np.ptp(np.asarray(picture), axis=2).any()), max(picture.size)
+        image = open_image(source, longest=2 * LARGE_SIDE + 1)  # type: ignore[arg-type]
+        return bool(np.ptp(np.asarray(image), axis=2).any()), max(image.size)
     return None

@@ -1,4 +1,4 @@
-"""Gathers what a worker needs, in the parent and without Paddle: pictures, network and weights."""
+"""Gathers what a worker needs, in the parent and without Paddle: images, network and weights."""
 
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from paddlecnn.data.dataset import Dataset
-from paddlecnn.data.decode import Preprocessing
-from paddlecnn.data.pictures import Notify
+from paddlecnn.data.image_set import Notify
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
 from paddlecnn.data.record import unpacked
 from paddlecnn.errors import PaddleCNNError, UsageError
@@ -22,8 +22,8 @@ from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import ModelRecord
 from paddlecnn.store.pretrained import load_pretrained
 from paddlecnn.training.checkpoint import Checkpoint
+from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.inputs import choose_input, has_colour
-from paddlecnn.training.options import TrainOptions
 
 SAMPLE_VALUES = 3_000_000
 """This many pixel values are plenty for the data's mean, deviation and whitening."""
@@ -70,7 +70,7 @@ def job_for_model(
             for values in (declared.mean, declared.deviation)
         )
     else:
-        sample = sample_pictures(data).transpose(1, 0, 2, 3).reshape(shape[0], -1)
+        sample = sample_images(data).transpose(1, 0, 2, 3).reshape(shape[0], -1)
         mean = (sample.mean(axis=1) / 255).tolist()
         deviation = np.maximum(sample.std(axis=1) / 255, 0.01).tolist()
     origin = {"model": model.name, "model_options": model.options, "plugin": model.distribution}
@@ -93,13 +93,13 @@ def job_from_directory(
     data = _prepare(dataset, preprocessing, options, notify)
     if preprocessing.input[0] == 1 and has_colour(dataset):
         notify(
-            f"{options.init} takes grey pictures, so these lose their colour. "
+            f"{options.init} takes grey images, so these lose their colour. "
             "To use it, train with --model in place of --init."
         )
     if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
         notify(
             f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "
-            "pictures, which flatters the score."
+            "images, which flatters the score."
         )
     return Job(options, data, graph, origin, weights, factory=factory_for(graph))
 
@@ -113,11 +113,7 @@ def job_from_checkpoint(
             ", ".join(f"{count:,} {split}" for split, count in record.counts.items())
             for record in (checkpoint.data, data.record)
         )
-        how = (
-            f"It had {then} pictures, and has {now}"
-            if then != now
-            else "A picture or label differs"
-        )
+        how = f"It had {then} images, and has {now}" if then != now else "An image or label differs"
         raise PaddleCNNError(
             f"The data, {options.data or 'the arrays'}, has changed since the run began. {how}. "
             "Put it back as it was, or start a new run."
@@ -128,8 +124,8 @@ def job_from_checkpoint(
     )
 
 
-def sample_pictures(data: PreparedData) -> np.ndarray[Any, np.dtype[np.uint8]]:
-    """Training pictures from all over the set, in an order that mixes its classes."""
+def sample_images(data: PreparedData) -> np.ndarray[Any, np.dtype[np.uint8]]:
+    """Training images from all over the set, in an order that mixes its classes."""
     count = max(32, SAMPLE_VALUES // int(np.prod(data.preprocessing.input)))
     return data.train.take(np.random.default_rng(0).permutation(len(data.train))[:count])
 

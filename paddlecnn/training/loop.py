@@ -7,8 +7,8 @@ from contextlib import closing
 
 import numpy as np
 
-from paddlecnn.backend.choice import LoweringName
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.lowering.choice import LoweringName
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.data.batches import Batches, prefetched
 from paddlecnn.graph.graph import Weights
 from paddlecnn.results import EpochMetrics, StepMetrics
@@ -32,7 +32,7 @@ class Loop:
         self.data, self.run, self.plan, self.position = job.data, run, run.plan, run.position
         self.scorer, self.station, self.tell = scorer, scorer.station, scorer.station.tell
         self.best = {n.removesuffix(BEST): v for n, v in tensors.items() if n.endswith(BEST)}
-        self.trainer = Trainer(
+        self.train_step = TrainStep(
             run.graph,
             {name: value for name, value in tensors.items() if not name.endswith(BEST)},
             self.plan.objective,
@@ -40,7 +40,7 @@ class Loop:
             place=self.station.place,
             lowering=lowering,
             factory=job.factory,
-            team=self.station.team,
+            group=self.station.group,
             loss_scale=self.position.loss_scale,
         )
         self.batches = Batches(self.data.train, self.plan.batching, job.options.seed)
@@ -59,7 +59,7 @@ class Loop:
         with closing(coming):
             while not self._finished():
                 began = time.time()
-                self.trainer.step(*next(coming), position.step, self._rate_factor())
+                self.train_step.step(*next(coming), position.step, self._rate_factor())
                 self._advance(time.time() - began)
                 stopping = self._agree()
                 epoch_over = position.step % self.batches.steps_per_epoch == 0 or position.done >= 1
@@ -68,12 +68,12 @@ class Loop:
                 if epoch_over:
                     self._end_epoch()
                 self._tell_progress()
-                if self.station.team.leads and (stopping or self._save_is_due(epoch_over)):
+                if self.station.group.leads and (stopping or self._save_is_due(epoch_over)):
                     self._save()
                 if stopping:
-                    self.station.team.any(True)  # No rank ends the job before the save is done.
+                    self.station.group.any(True)  # No rank ends the job before the save is done.
                     raise Stopped(f"Stopped on request, after step {position.step:,}.")
-        last = self.trainer.weights()
+        last = self.train_step.weights()
         if not self._best_beats(last):
             return last, len(position.history.epochs)
         which = f"epoch {position.best_epoch}" if position.best_epoch else "the head alone"
@@ -82,9 +82,9 @@ class Loop:
 
     def _agree(self) -> bool:
         """Every rank takes the leader's clock, and stops if any was asked to."""
-        team = self.station.team
-        mine = [self.position.done * team.leads, self.station.asked_to_stop()]
-        self.position.done, stopping = team.sum(np.array(mine, np.float64)).tolist()
+        group = self.station.group
+        mine = [self.position.done * group.leads, self.station.asked_to_stop()]
+        self.position.done, stopping = group.sum(np.array(mine, np.float64)).tolist()
         return bool(stopping)
 
     def _save_is_due(self, epoch_over: bool) -> bool:
@@ -124,9 +124,9 @@ class Loop:
 
     def _closing_seconds(self) -> float:
         """The last evaluations, at about a third of training's cost, and the writing of files."""
-        pictures = len(self.data.test) + 2 * len(self.data.validation or ())
-        pictures *= 1 + self.run.options.mirror_views
-        return 1.2 + (self._step_seconds or 0) * pictures / self.plan.batching.size / 3
+        images = len(self.data.test) + 2 * len(self.data.validation or ())
+        images *= 1 + self.run.options.mirror_views
+        return 1.2 + (self._step_seconds or 0) * images / self.plan.batching.size / 3
 
     def _curve_interval(self) -> int:
         expected = self.position.step / self.position.done if self.position.done else 0
@@ -135,30 +135,30 @@ class Loop:
 
     def _record_steps(self) -> None:
         position = self.position
-        totals = self.trainer.take_totals()
-        if not totals.pictures:
+        totals = self.train_step.take_totals()
+        if not totals.images:
             return
         if not math.isfinite(totals.loss):
             raise self._diverged()
-        loss, correct, pictures = position.epoch_totals
+        loss, correct, images = position.epoch_totals
         position.epoch_totals = (
             loss + totals.loss,
             correct + totals.correct,
-            pictures + totals.pictures,
+            images + totals.images,
         )
         position.history.steps.append(
             StepMetrics(
                 position.step,
                 position.step / self.batches.steps_per_epoch,
-                totals.loss / totals.pictures,
-                totals.correct / totals.pictures,
+                totals.loss / totals.images,
+                totals.correct / totals.images,
                 self.plan.lr * self._rate_factor(),
             )
         )
 
     def _end_epoch(self) -> None:
         position, data = self.position, self.data
-        weights = self._finite(self.trainer.weights())
+        weights = self._finite(self.train_step.weights())
         epoch = len(position.history.epochs) + 1
         validation = test = None
         if data.validation:
@@ -168,15 +168,15 @@ class Loop:
                 position.best_score, position.best_epoch, self.best = score, epoch, weights
         elif position.done < 1:  # The finished model's score is added when it is known.
             test = self.scorer.evaluate(weights, data.test).accuracy
-        loss, correct, pictures = position.epoch_totals
+        loss, correct, images = position.epoch_totals
         position.epoch_totals = 0.0, 0, 0
         position.seconds = time.time() - self._origin
         metrics = EpochMetrics(
             epoch,
             position.step,
             position.seconds,
-            loss / pictures,
-            correct / pictures,
+            loss / images,
+            correct / images,
             validation,
             test,
         )
@@ -213,9 +213,9 @@ class Loop:
     def _save(self) -> None:
         began = time.time()
         self._record_steps()
-        tensors = self._finite(self.trainer.state())
+        tensors = self._finite(self.train_step.state())
         tensors |= {name + BEST: value for name, value in self.best.items()}
-        self.position.loss_scale = self.trainer.loss_scale
+        self.position.loss_scale = self.train_step.loss_scale
         write_checkpoint(self.station.out, self.run, tensors)
         self._saved_at = time.time()
         self._saving_seconds = self._saved_at - began

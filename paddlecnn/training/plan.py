@@ -4,7 +4,7 @@ import msgspec
 
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.data.batches import Batching
-from paddlecnn.training.options import Count, Positive
+from paddlecnn.training.config import Count, Positive
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):

@@ -7,7 +7,7 @@ import numpy as np
 from paddlecnn.backend.objective import SGD, Adam, Muon, Rule
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node, Parameter, Weights
-from paddlecnn.training.options import TrainOptions
+from paddlecnn.training.config import TrainOptions
 
 MUON_BUDGET = 0.1
 """Muon may add this share to a step's multiplications."""

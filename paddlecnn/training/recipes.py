@@ -5,12 +5,12 @@ from math import prod, sqrt
 import numpy as np
 
 from paddlecnn.backend.objective import SGD, Adam, Objective
-from paddlecnn.data.augment import Augmentation
+from paddlecnn.data.augmentation import Augmentation
 from paddlecnn.data.batches import Batching
 from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.training.options import TrainOptions
+from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.plan import Plan
 from paddlecnn.training.rates import choose_rules
 
@@ -19,7 +19,7 @@ LEAST_STEPS = 350
 MOST_BATCH_VALUES = 2**25
 """For a batch's largest map, which sets the memory that a step needs."""
 SKEWED = 4
-"""Classes are balanced when the largest has this many times the pictures of the smallest."""
+"""Classes are balanced when the largest has this many times the images of the smallest."""
 
 
 def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions) -> Plan:
@@ -71,9 +71,9 @@ def auto_plan(graph: Graph, weights: Weights, data: PreparedData, options: Train
     )
 
 
-def default_epochs(pictures: int, fine_tuning: bool = False) -> int:
-    """1,400 over the square root of the picture count, from 3 to 60; a quarter to fine-tune."""
-    epochs = np.clip(1400 / sqrt(pictures), 3, 60)
+def default_epochs(images: int, fine_tuning: bool = False) -> int:
+    """1,400 over the square root of the image count, from 3 to 60; a quarter to fine-tune."""
+    epochs = np.clip(1400 / sqrt(images), 3, 60)
     return max(2, round(epochs / 4)) if fine_tuning else round(epochs)
 
 
@@ -84,15 +84,15 @@ def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
     return bool(counts.max() >= SKEWED * counts.min())
 
 
-def _epochs_within(seconds: float, graph: Graph, pictures: int) -> float:
+def _epochs_within(seconds: float, graph: Graph, images: int) -> float:
     """A guess for a small CPU. It sizes the batch and the rates; the clock runs the schedule."""
     work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
-    return seconds / (pictures * max(work, 1e6) / 1e11)
+    return seconds / (images * max(work, 1e6) / 1e11)
 
 
-def _batch_size(graph: Graph, pictures_seen: float) -> int:
+def _batch_size(graph: Graph, images_seen: float) -> int:
     largest = max(map(prod, graph.shapes.values()))
-    most = min(pictures_seen / LEAST_STEPS, MOST_BATCH_VALUES / largest)
+    most = min(images_seen / LEAST_STEPS, MOST_BATCH_VALUES / largest)
     return max(size for size in (16, 32, 64, 128, 256) if size <= max(most, 16))
 
 

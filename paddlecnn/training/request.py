@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from paddlecnn.data.dataset import Dataset, dataset_from_arrays
-from paddlecnn.data.pictures import Notify
+from paddlecnn.data.image_set import Notify
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.declarations import ModelInfo
 from paddlecnn.registry.datasets import LoadedReader, find_reader
@@ -16,8 +16,8 @@ from paddlecnn.registry.models import LoadedModel, load_model
 from paddlecnn.store.model_dir import read_model
 from paddlecnn.store.pretrained import find_pretrained
 from paddlecnn.training.checkpoint import Checkpoint
+from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.job import Job, job_for_model, job_from_checkpoint, job_from_directory
-from paddlecnn.training.options import TrainOptions
 
 ModelArgument = str | Callable[..., Any] | None
 DataArgument = str | Path | Dataset | tuple[Any, Any] | Mapping[str, tuple[Any, Any]] | None
@@ -96,7 +96,7 @@ class Request:
             if data is None:
                 raise UsageError("This run began on arrays, so give the same `data` to resume it.")
         if data is None and self.options.init:
-            raise UsageError("--init needs --data, the pictures to go on training with.")
+            raise UsageError("--init needs --data, the images to go on training with.")
         if data is None:
             data = self.model.info.data if self.model else ModelInfo.data
         if isinstance(data, str | Path):

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from paddlecnn.backend import settings
-from paddlecnn.backend.places import card_memory
-from paddlecnn.backend.tuned.towers import MOST_LANES
+from paddlecnn.backend.cpu.micro_batches import MOST_LANES
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.devices import card_memory
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph
 from paddlecnn.training.checkpoint import FILE
@@ -27,12 +27,12 @@ def check_memory(graph: Graph, batch_size: int, place: str, ranks: int, neighbou
     maps = FLOAT_BYTES * sum(map(prod, graph.shapes.values())) / ranks
     if place == "cpu":
         copies = WEIGHT_COPIES + min(settings.current.threads, MOST_LANES)
-        fixed, per_picture = copies * _weight_bytes(graph), MAP_COPIES * maps
+        fixed, per_image = copies * _weight_bytes(graph), MAP_COPIES * maps
         free = free_memory() // neighbours
     else:  # Only the least that it can take: the weights' state, and each map in float16.
-        fixed, per_picture, free = 3 * _weight_bytes(graph), maps / 2, card_memory(place)
-    if (needed := fixed + batch_size * per_picture) > free:
-        fitting = int((free - fixed) / per_picture)
+        fixed, per_image, free = 3 * _weight_bytes(graph), maps / 2, card_memory(place)
+    if (needed := fixed + batch_size * per_image) > free:
+        fitting = int((free - fixed) / per_image)
         remedy = "Choose a smaller --input or model."
         if fitting >= 2:
             remedy = f"Try --batch-size {1 << (fitting.bit_length() - 1)}."

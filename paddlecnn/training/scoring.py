@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend.forward import Forward
 from paddlecnn.data.batches import prefetched
-from paddlecnn.data.pictures import Indices, Pictures
+from paddlecnn.data.image_set import ImageSet, Indices
 from paddlecnn.data.prepare import LEAST_VALIDATION
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.inference.engine import softmax
@@ -25,42 +25,42 @@ class Scorer:
     def __init__(self, job: Job, graph: Graph, station: Station, balanced: bool) -> None:
         self.job, self.graph, self.station, self.balanced = job, graph, station, balanced
         self.can_choose = len(job.data.validation or ()) >= LEAST_VALIDATION
-        """A choice by fewer pictures would be mostly luck."""
+        """A choice by fewer images would be mostly luck."""
         self._forward: Forward | None = None
 
-    def logits(self, weights: Weights, pictures: Pictures, mirror_views: bool = False) -> Array:
+    def logits(self, weights: Weights, images: ImageSet, mirror_views: bool = False) -> Array:
         if self._forward:
             self._forward.load(weights)
         else:
             place, lowering = self.station.place, self.job.options.lowering
             self._forward = Forward(self.graph, weights, place, lowering, self.job.factory)
-        return self.outputs(self._forward, pictures, mirror_views)
+        return self.outputs(self._forward, images, mirror_views)
 
     def outputs(
         self,
         forward: Forward,
-        pictures: Pictures,
+        images: ImageSet,
         mirror_views: bool = False,
         watch: Callable[[float], None] = lambda done: None,
     ) -> Array:
-        """The output as [views, pictures, values]. Each picture is computed by one rank."""
-        team, size, steps = self.station.team, forward.batch_size, (1, -1)[: 1 + mirror_views]
+        """The output as [views, images, values]. Each image is computed by one rank."""
+        group, size, steps = self.station.group, forward.batch_size, (1, -1)[: 1 + mirror_views]
         shape = forward.graph.shapes[forward.graph.output]
-        outputs = np.zeros((len(steps), len(pictures), *shape), np.float32)
-        own = np.arange(len(pictures))[team.part(len(pictures))]
+        outputs = np.zeros((len(steps), len(images), *shape), np.float32)
+        own = np.arange(len(images))[group.part(len(images))]
         starts = range(0, len(own), size)
-        batches = prefetched(lambda start: pictures.take(own[start : start + size]), starts)
+        batches = prefetched(lambda start: images.take(own[start : start + size]), starts)
         for start, batch in zip(starts, batches, strict=True):
             outputs[:, own[start : start + size]] = [forward(batch[..., ::s]) for s in steps]
             watch((start + len(batch)) / len(own))
-        return team.sum(outputs)
+        return group.sum(outputs)
 
-    def evaluate(self, weights: Weights, pictures: Pictures) -> Evaluation:
-        return self.evaluation(self.logits(weights, pictures), pictures)
+    def evaluate(self, weights: Weights, images: ImageSet) -> Evaluation:
+        return self.evaluation(self.logits(weights, images), images)
 
-    def evaluation(self, logits: Array, pictures: Pictures, temperature: float = 1) -> Evaluation:
+    def evaluation(self, logits: Array, images: ImageSet, temperature: float = 1) -> Evaluation:
         probabilities = probabilities_of(logits, temperature)
-        return Evaluation(tuple(self.job.data.classes), pictures.labels, probabilities)
+        return Evaluation(tuple(self.job.data.classes), images.labels, probabilities)
 
     def score(self, evaluation: Evaluation) -> float:
         """What choices are made by."""
@@ -71,9 +71,9 @@ def probabilities_of(logits: Array, temperature: float = 1) -> Array:
     return np.mean([softmax(view / np.float32(temperature)) for view in logits], axis=0)  # type: ignore[no-any-return]
 
 
-def clearly_better(score: float, than: float, pictures: int) -> bool:
+def clearly_better(score: float, than: float, images: int) -> bool:
     """By more than a standard error. The best of many near-equal scores is mostly luck."""
-    return score - than > sqrt(score * (1 - score) / pictures)
+    return score - than > sqrt(score * (1 - score) / images)
 
 
 def fit_temperature(logits: Array, labels: Indices) -> float:

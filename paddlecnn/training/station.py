@@ -1,10 +1,10 @@
-"""Where one worker stands: its folder, its device, its team, and its line to the parent."""
+"""Where one worker stands: its folder, its device, its group, and its line to the parent."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from paddlecnn.backend.team import Team
+from paddlecnn.backend.distributed.process_group import ProcessGroup
 from paddlecnn.training.events import Listener
 
 
@@ -12,7 +12,7 @@ from paddlecnn.training.events import Listener
 class Station:
     out: Path
     place: str
-    team: Team
+    group: ProcessGroup
     neighbours: int
     """How many ranks share this machine's memory, counting this one."""
     tell: Listener

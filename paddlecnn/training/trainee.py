@@ -8,10 +8,11 @@ import numpy as np
 from msgspec.structs import replace
 from safetensors import numpy as safetensors
 
-from paddlecnn.backend import layers, settings
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.versions import VERSION
-from paddlecnn.data.pictures import Pictures
+from paddlecnn.backend.lowering import nn_layer
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.versions import VERSION
+from paddlecnn.data.image_set import ImageSet
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.ops import format_shape
@@ -22,14 +23,14 @@ from paddlecnn.training.checkpoint import BEST, Checkpoint, Position, read_check
 from paddlecnn.training.events import Progress, Stopped
 from paddlecnn.training.gpu_checks import check_features, sound_lowering
 from paddlecnn.training.head import fit_head, head_graph
-from paddlecnn.training.job import Job, sample_pictures
+from paddlecnn.training.job import Job, sample_images
 from paddlecnn.training.loop import Loop
 from paddlecnn.training.outcome import Outcome
 from paddlecnn.training.scoring import Array, Scorer, fit_temperature
 from paddlecnn.training.station import Station
 
 FAMILIAR = 0.95
-"""A frozen head that validates this well shows that the given features suit the pictures."""
+"""A frozen head that validates this well shows that the given features suit the images."""
 
 
 class Trainee:
@@ -45,7 +46,7 @@ class Trainee:
             f"Model: {job.origin['model']}, {self.graph.trainable_count:,} parameters, "
             f"input {format_shape(self.graph.input)}."
         )
-        if self.station.team.leads:
+        if self.station.group.leads:
             resources.check_disk(self.graph, out)
         if job.resumed:
             run, tensors = replace(read_checkpoint(out), options=job.options), read_state(out)
@@ -66,7 +67,7 @@ class Trainee:
         self.weights = {name: tensors[name] for name in self.graph.parameters}
         lowering = sound_lowering(job, self.station, self.graph, self.weights, run.plan.objective)
         loop = Loop(job, run, tensors, self.scorer, lowering)
-        del tensors, self.weights  # The trainer has its own copy.
+        del tensors, self.weights  # The train_step has its own copy.
         weights, epoch = loop.train()
         del loop  # The test needs the memory more.
 
@@ -80,23 +81,23 @@ class Trainee:
 
     def _check_memory(self, graph: Graph, batch_size: int) -> None:
         here = self.station
-        resources.check_memory(graph, batch_size, here.place, here.team.size, here.neighbours)
+        resources.check_memory(graph, batch_size, here.place, here.group.size, here.neighbours)
 
     def _from_leader(self, run: Checkpoint, tensors: Weights) -> tuple[Checkpoint, Weights]:
         """Another machine may round differently, so every rank starts from rank 0's numbers."""
-        team = self.station.team
-        if team.size == 1:
+        group = self.station.group
+        if group.size == 1:
             return run, tensors
-        leaders = checkpoint.decode(team.from_leader(checkpoint.encode(run).encode()))
+        leaders = checkpoint.decode(group.from_leader(checkpoint.encode(run).encode()))
         same = (leaders.data, leaders.graph.shapes) == (run.data, run.graph.shapes)
-        if team.any(not same or leaders.options.seed != run.options.seed):
+        if group.any(not same or leaders.options.seed != run.options.seed):
             raise PaddleCNNError("The ranks differ in data, model or seed. Give each the same.")
-        return leaders, safetensors.load(team.from_leader(safetensors.save(tensors)))
+        return leaders, safetensors.load(group.from_leader(safetensors.save(tensors)))
 
     def _first_weights(self) -> tuple[Graph, Weights]:
         job, seed = self.job, self.job.options.seed
         if job.factory:
-            graph, drawn = layers.describe(job.graph, job.factory, seed)
+            graph, drawn = nn_layer.describe(job.graph, job.factory, seed)
             fitting = {
                 n: w for n, w in job.weights.items() if n in drawn and w.shape == drawn[n].shape
             }
@@ -104,7 +105,7 @@ class Trainee:
         defaults = Defaults()
         if t := job.tutorial:
             defaults = Defaults(t.conv_init, t.linear_init, t.linear_init, t.bias_init)
-        sample = sample_pictures(job.data)
+        sample = sample_images(job.data)
         return job.graph, initial_weights(job.graph, seed, sample, defaults, given=job.weights)
 
     def _begin(self, position: Position) -> Checkpoint:
@@ -147,8 +148,8 @@ class Trainee:
         self.weights |= fitted
         classify = Forward(head, fitted)
 
-        def logits(pictures: Pictures) -> Array:
-            views = self.scorer.outputs(forward, pictures, options.mirror_views)
+        def logits(images: ImageSet) -> Array:
+            views = self.scorer.outputs(forward, images, options.mirror_views)
             return np.stack([classify(view[:, :, None, None]) for view in views])
 
         validation = accuracy = None
@@ -158,11 +159,11 @@ class Trainee:
             accuracy, position.best_score = evaluation.accuracy, self.scorer.score(evaluation)
             self.tell(f"The head alone validates at {position.best_score:.1%}.")
         poor = position.best_score is not None and position.best_score < FAMILIAR
-        unfamiliar = self.station.team.any(poor and self.scorer.can_choose)
+        unfamiliar = self.station.group.any(poor and self.scorer.can_choose)
         last, seconds = steps[-1], time.time() - self.station.started
         if options.fine_tune == "head" or not (options.fine_tune == "all" or unfamiliar):
             self.tell("Keeping the other layers frozen; --fine-tune all would train them too.")
-        elif self.station.team.any(seconds >= (options.time or math.inf)):
+        elif self.station.group.any(seconds >= (options.time or math.inf)):
             self.tell("Keeping the other layers frozen, since --time has run out.")
         else:
             self.tell("Going on to train every layer; --fine-tune head would stop here.")
@@ -210,7 +211,7 @@ class Trainee:
         environment = {
             "paddle": VERSION,
             "place": self.station.place,
-            "processes": self.station.team.size,
+            "processes": self.station.group.size,
             "threads": settings.current.threads,
         }
         evaluation = self.scorer.evaluation(test, data.test, temperature)

@@ -17,7 +17,7 @@ def write_reports(out: Path, job: Job, outcome: Outcome) -> None:
     data, options = job.data, job.options
     facts = {
         "Model": f"{job.origin['model']}, {outcome.graph.trainable_count:,} parameters",
-        "Data": f"{data.record.reader}, {len(data.train):,} training pictures",
+        "Data": f"{data.record.reader}, {len(data.train):,} training images",
         "Recipe": f"{options.recipe}, seed {options.seed}",
         **{name.capitalize(): text for name, text in outcome.choices.items()},
         "Training": f"{duration(outcome.seconds)} on {outcome.environment['place']}",

@@ -6,7 +6,7 @@ import pytest
 from paddlecnn.backend.agreement import gradients
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
 
@@ -52,18 +52,18 @@ def muon(rule, weight, gradient, state, rate, count):
 def test_three_steps(rule, lowering):
     start = initial_weights(GRAPH, 0)
     objective = Objective(SGD(0.1), {name: rule for name in start if name.endswith("weight")})
-    trainer = Trainer(GRAPH, start, objective, 6, lowering=lowering)
+    train_step = TrainStep(GRAPH, start, objective, 6, lowering=lowering)
     expected, states = dict(start), {name: {} for name in start}
     random = np.random.default_rng(0)
     for step, (factor, size) in enumerate(zip(SCHEDULE, BATCH_SIZES, strict=True)):
         images, labels = random.integers(0, 256, (size, 3, 10, 10), np.uint8), np.arange(size) % 3
-        trainer.step(images, labels, step, factor)
+        train_step.step(images, labels, step, factor)
         for name, gradient in gradients(GRAPH, expected, images, labels).items():
             own = objective.rule_for(name)
             update = {Adam: adam, SGD: sgd, Muon: muon}[type(own)]
             new = update(own, expected[name], gradient, states[name], own.rate * factor, step + 1)
             expected[name] = new.astype(np.float32)
-    for name, found in trainer.weights().items():
+    for name, found in train_step.weights().items():
         moved = np.linalg.norm(expected[name] - start[name])
         assert np.linalg.norm(found - expected[name]) < 2e-3 * moved, name
 
@@ -74,11 +74,11 @@ def test_the_loss_is_cross_entropy_and_smoothing_changes_only_its_gradient():
     powers = np.exp(Forward(GRAPH, weights)(images))
     probabilities = powers / powers.sum(axis=1, keepdims=True)
 
-    trainer = Trainer(GRAPH, weights, Objective(SGD(1.0), label_smoothing=0.3), 4)
-    trainer.step(images, labels, 0)
-    totals = trainer.take_totals()
+    train_step = TrainStep(GRAPH, weights, Objective(SGD(1.0), label_smoothing=0.3), 4)
+    train_step.step(images, labels, 0)
+    totals = train_step.take_totals()
     assert totals.loss == pytest.approx(-np.log(probabilities[range(4), labels]).sum(), rel=1e-4)
     assert totals.correct == (probabilities.argmax(axis=1) == labels).sum()
     targets = np.eye(3)[labels] * 0.7 + 0.1
     expected = (targets - probabilities).mean(axis=0)
-    np.testing.assert_allclose(trainer.weights()["linear2.bias"], expected, atol=1e-5)
+    np.testing.assert_allclose(train_step.weights()["linear2.bias"], expected, atol=1e-5)

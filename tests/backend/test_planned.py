@@ -10,13 +10,13 @@ import weakref
 import numpy as np
 import pytest
 
-from paddlecnn.backend.lanes import Division, total
-from paddlecnn.backend.planned import program
-from paddlecnn.backend.planned.memory import Plan, Step, Tensor
-from paddlecnn.backend.planned.session import PlannedSession
-from paddlecnn.backend.session import Session
-from paddlecnn.backend.startup import paddle
-from paddlecnn.backend.versions import flags
+from paddlecnn.backend.cpu.plan import program
+from paddlecnn.backend.cpu.plan.memory import Plan, Step, Tensor
+from paddlecnn.backend.cpu.plan.session import PlannedSession
+from paddlecnn.backend.cpu.replicas import Division, total
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.runtime.versions import flags
 
 ROUNDS = int(os.environ.get("PADDLECNN_FUZZ", 30))
 SHAPE = [4, 6]
@@ -131,7 +131,10 @@ def test_lanes_run_in_a_forked_process():
 def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
     script = """if True:
         import pathlib, sys, numpy
-        from paddlecnn.backend import agreement, predictor, saving, settings
+        from paddlecnn.backend import agreement
+        from paddlecnn.backend.inference import predictor
+        from paddlecnn.backend.inference import saving
+        from paddlecnn.backend.runtime import settings
         from paddlecnn.graph.weights import initial_weights
         from paddlecnn.registry.models import load_model
 
@@ -150,7 +153,8 @@ def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
 def test_lanes_run_after_the_main_thread_has_ended():
     script = """if True:
         import threading, numpy
-        from paddlecnn.backend import forward, settings
+        from paddlecnn.backend import forward
+        from paddlecnn.backend.runtime import settings
         from paddlecnn.graph.weights import initial_weights
         from paddlecnn.registry.models import load_model
 

@@ -5,12 +5,12 @@ import os
 import numpy as np
 import pytest
 
-from paddlecnn.backend import settings
 from paddlecnn.backend.agreement import disagreement, one_step, relative_errors
+from paddlecnn.backend.cpu import conv, lowering, micro_batches
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Objective
-from paddlecnn.backend.trainer import Trainer
-from paddlecnn.backend.tuned import convolution, lowering, towers
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.plugin import Normal
@@ -22,10 +22,10 @@ ACTIVATIONS = ["relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hard_swish",
 
 @pytest.fixture(autouse=True)
 def towers_for_tiny_batches(monkeypatch):
-    monkeypatch.setattr(towers, "LEAST_WORK", 1)
-    monkeypatch.setattr(towers, "LEAST_PICTURES", 1)
-    monkeypatch.setattr(towers, "CACHED_VALUES", 3000)
-    monkeypatch.setattr(convolution.tiled, "KEPT_VALUES", 1000)
+    monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
+    monkeypatch.setattr(micro_batches, "LEAST_IMAGES", 1)
+    monkeypatch.setattr(micro_batches, "CACHED_VALUES", 3000)
+    monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)
 
 
@@ -138,8 +138,8 @@ def test_random_networks_outside_training(seed):
 def test_every_size_of_winograd_tile(sides, kernel, padding, tile, monkeypatch):
     def choose(op, input, output, *_):
         if op.kernel == (1, 1):
-            return convolution.Patches(op, input, output)
-        return convolution.Winograd(op, input, output, tile)
+            return conv.Patches(op, input, output)
+        return conv.Winograd(op, input, output, tile)
 
     monkeypatch.setattr(lowering, "choose_method", choose)
     graph = graph_of(lambda n, x: n.conv(n.conv(x, 6, 1), 5, kernel, padding=padding), (3, *sides))
@@ -158,8 +158,8 @@ def test_every_method_and_tile_before_a_pool(seed, monkeypatch):
 
     def choose(op, input, output, pool, *_):
         if op.kernel == (1, 1) or method == "Patches":
-            return convolution.Patches(op, input, output, pool=pool)
-        return getattr(convolution, method)(op, input, output, tile, pool=pool)
+            return conv.Patches(op, input, output, pool=pool)
+        return getattr(conv, method)(op, input, output, tile, pool=pool)
 
     def body(net, x):
         x = net.conv(net.conv(x, 6, 1), 6, kernel, stride=stride, padding=1, groups=groups)
@@ -187,12 +187,12 @@ def test_training_does_not_depend_on_the_lanes(threads, monkeypatch):
     batches = [random.integers(0, 256, (size, *graph.input), np.uint8) for size in (9, 9, 4, 9)]
 
     def trained(lowering):
-        trainer = Trainer(
+        train_step = TrainStep(
             graph, initial_weights(graph, 0), Objective(SGD(0.003, 0.9)), 9, lowering=lowering
         )
         for step, images in enumerate(batches):
-            trainer.step(images, np.arange(len(images)) % 4, step)
-        return trainer.weights(), trainer.take_totals()
+            train_step.step(images, np.arange(len(images)) % 4, step)
+        return train_step.weights(), train_step.take_totals()
 
     monkeypatch.setattr(settings.current, "threads", threads)
     (tuned, totals), (plain, plain_totals) = trained("tuned"), trained("plain")
@@ -259,7 +259,7 @@ def test_a_tie_in_a_pool_sends_its_gradient_once():
 
 
 def test_the_comparison_notices_a_wrong_gradient(monkeypatch):
-    from paddlecnn.backend.tuned.activations import SLOPES
+    from paddlecnn.backend.cpu.ops.activations import SLOPES
 
     monkeypatch.setitem(SLOPES, "silu", SLOPES["sigmoid"])
     errors = disagreement(graph_of(lambda net, x: net.silu(net.conv(x, 4, 3))))
@@ -273,11 +273,11 @@ def test_methods_follow_a_layers_shape():
         )
         node = graph.nodes[1]
         shapes = *graph.input_shapes(node), graph.shapes[node.name]
-        return convolution.choose_method(node.op, *shapes, (1, 1), pictures=128, training=True)
+        return conv.choose_method(node.op, *shapes, (1, 1), images=128, training=True)
 
-    assert isinstance(method(64, 32, 3, padding=1), convolution.Winograd)
-    assert isinstance(method(3, 32, 3, padding=1), convolution.Patches)
-    assert isinstance(method(64, 32, 1, stride=2), convolution.Patches)
-    assert isinstance(method(64, 32, 3, groups=64), convolution.Depthwise)
-    assert isinstance(method(64, 32, 3, groups=4), convolution.Grouped)
+    assert isinstance(method(64, 32, 3, padding=1), conv.Winograd)
+    assert isinstance(method(3, 32, 3, padding=1), conv.Patches)
+    assert isinstance(method(64, 32, 1, stride=2), conv.Patches)
+    assert isinstance(method(64, 32, 3, groups=64), conv.Depthwise)
+    assert isinstance(method(64, 32, 3, groups=4), conv.Grouped)
     assert method(512, 2, 3, padding=1).points == 9

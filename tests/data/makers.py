@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import prepare
 from paddlecnn.registry.datasets import open_dataset
 
@@ -36,7 +36,7 @@ def write(path, content):
 
 
 def tree(root, *names):
-    """A different picture under each name. They are PNG whatever the name, so they stay exact."""
+    """A different image under each name. They are PNG whatever the name, so they stay exact."""
     for name in names:
         write(root / name, encoded(noise(name)))
     return root

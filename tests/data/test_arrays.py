@@ -20,7 +20,7 @@ from data.makers import (
     write,
 )
 
-from paddlecnn.data.decode import Preprocessing, decode
+from paddlecnn.data.images.decoding import Preprocessing, decode
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.plugin import dataset_from_arrays
 from paddlecnn.readers import glyphs, idx
@@ -153,12 +153,12 @@ def test_npz(tmp_path, save, x, y):
     [
         ({"arr_0": IMAGES}, "has the arrays arr_0, but needs x_train"),
         ({"x": IMAGES, "y": LABELS.astype(object)}, "only numbers and strings"),
-        ({"x": IMAGES, "y": LABELS[:5]}, "6 pictures need a label each"),
+        ({"x": IMAGES, "y": LABELS[:5]}, "6 images need a label each"),
         ({"x": IMAGES.reshape(6, -1), "y": LABELS}, r"shape \(192,\)"),
         ({"x": IMAGES / 128 - 1, "y": LABELS}, "must run from 0"),
         ({"x": IMAGES, "y": LABELS / 2}, "whole numbers"),
         ({"x": IMAGES, "y": LABELS, "classes": ["a", "b"]}, "there are 2 class names"),
-        ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_test": LABELS + 1}, "pictures of '3'"),
+        ({"x": IMAGES, "y": LABELS, "x_test": IMAGES, "y_test": LABELS + 1}, "images of '3'"),
     ],
 )
 def test_npz_faults(tmp_path, arrays, message):
@@ -177,12 +177,12 @@ def test_arrays_in_the_forms_that_people_keep(images, labels):
 
 @pytest.mark.parametrize("shape", [(1, 8, 8), (3, 8, 8), (1, 12, 12), (3, 64, 64)])
 @pytest.mark.parametrize("images", [IMAGES, IMAGES[..., 0]], ids=["colour", "grey"])
-def test_arrays_are_adapted_as_single_pictures_are(images, shape):
+def test_arrays_are_adapted_as_single_images_are(images, shape):
     dataset = dataset_from_arrays({"train": (images, LABELS), "test": (images[:2], LABELS[:2])})
     data, _ = prepared(dataset, Preprocessing(shape))
     expected = [decode(images[row], Preprocessing(shape)) for row in (4, 1)]
-    for pictures in (data.train, pickle.loads(pickle.dumps(data.train))):
-        np.testing.assert_array_equal(pictures.take([4, 1]), expected)
+    for image_set in (data.train, pickle.loads(pickle.dumps(data.train))):
+        np.testing.assert_array_equal(image_set.take([4, 1]), expected)
 
 
 def test_glyphs_follow_their_seed_and_hold_fonts_out():

@@ -9,7 +9,7 @@ import pytest
 from data.makers import TINY, class_folders, encoded, noise, prepared, tree, write
 
 from paddlecnn.data import cache
-from paddlecnn.data.decode import Preprocessing, decode
+from paddlecnn.data.images.decoding import Preprocessing, decode
 from paddlecnn.errors import PaddleCNNError
 
 
@@ -31,8 +31,8 @@ def check_pixels(data):
     """Training sees exactly what a prediction on the same file would."""
     for part in (data.train, data.test):
         expected = [decode(part.source(i), data.preprocessing) for i in range(len(part))]
-        for pictures in (part, pickle.loads(pickle.dumps(part))):
-            np.testing.assert_array_equal(pictures.take(range(len(part))), expected)
+        for images in (part, pickle.loads(pickle.dumps(part))):
+            np.testing.assert_array_equal(images.take(range(len(part))), expected)
 
 
 def test_only_new_and_changed_files_are_decoded_again(photos, decoded):
@@ -76,23 +76,23 @@ def test_runs_that_start_together_decode_once(photos, decoded):
 @pytest.mark.parametrize("suffix", [".pixels", ".npy"])
 def test_a_damaged_entry_is_made_again(photos, tmp_path, suffix):
     prepared(photos)
-    (file,) = tmp_path.glob(f"cache/pictures/*{suffix}")
+    (file,) = tmp_path.glob(f"cache/images/*{suffix}")
     file.write_bytes(file.read_bytes()[:200])
     check_pixels(prepared(photos)[0])
 
 
 def test_outdated_entries_go_and_the_rest_can_be_cleared(photos, tmp_path):
     prepared(photos)
-    for file in tmp_path.glob("cache/pictures/*"):
+    for file in tmp_path.glob("cache/images/*"):
         os.utime(file, (0, 0))
     prepared(tree(photos, "a/new.png"))
-    assert len(list(tmp_path.glob("cache/pictures/*.pixels"))) == 1
+    assert len(list(tmp_path.glob("cache/images/*.pixels"))) == 1
     assert cache.clear() > 41 * 3 * 8 * 8
     assert cache.clear() == 0
 
 
 @pytest.mark.parametrize("fault", ["too small", "fills up", "is a file"])
-def test_pictures_are_streamed_when_the_cache_will_not_take_them(
+def test_images_are_streamed_when_the_cache_will_not_take_them(
     photos, tmp_path, monkeypatch, fault
 ):
     def full(descriptor):
@@ -108,7 +108,7 @@ def test_pictures_are_streamed_when_the_cache_will_not_take_them(
     write(photos / "a/empty.png", "")
     data, said = prepared(photos)
     assert "decoded for every batch" in said and len(data.train) + len(data.test) == 40
-    assert not list(tmp_path.glob("cache/pictures/*-*"))
+    assert not list(tmp_path.glob("cache/images/*-*"))
     check_pixels(data)
 
 
@@ -120,14 +120,14 @@ def test_a_few_bad_files_are_listed_and_many_stop_the_run(photos):
         assert len(data.train) + len(data.test) == 40
     for number in range(5):
         write(photos / f"b/{number}.png", "")
-    with pytest.raises(PaddleCNNError, match="6 of the 41 train pictures cannot be read"):
+    with pytest.raises(PaddleCNNError, match="6 of the 41 train images cannot be read"):
         prepared(photos)
 
 
 def test_a_file_that_becomes_readable_is_taken_up(photos, monkeypatch):
     write(photos / "a/old.bmp", encoded(noise("old"), "bmp"))
     with monkeypatch.context() as patch:
-        patch.setattr("paddlecnn.data.formats.FORMATS", ("PNG",))
+        patch.setattr("paddlecnn.data.images.formats.FORMATS", ("PNG",))
         assert "old.bmp" in prepared(photos)[1]
     assert "old.bmp" not in prepared(photos)[1]
 

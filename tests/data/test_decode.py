@@ -9,19 +9,19 @@ import pytest
 from data.makers import TINY, encoded, noise, write
 from PIL import Image, ImageOps
 
-from paddlecnn.data.decode import (
+from paddlecnn.data.images.decoding import (
     BadImage,
     Preprocessing,
     decode,
     decode_many,
     examine,
     find_images,
-    open_picture,
+    open_image,
 )
 
 GREY = Preprocessing((1, 8, 8))
-PICTURE = noise("picture")
-CHW = PICTURE.transpose(2, 0, 1)
+IMAGE = noise("image")
+CHW = IMAGE.transpose(2, 0, 1)
 
 
 def png(rows, width, depth, colour, extra=()):
@@ -37,9 +37,9 @@ def png(rows, width, depth, colour, extra=()):
 
 
 def test_every_kind_of_source_gives_the_same_pixels(tmp_path):
-    path = write(tmp_path / "图片 é.png", encoded(PICTURE))
+    path = write(tmp_path / "图片 é.png", encoded(IMAGE))
     sources = [path, str(path), path.read_bytes(), Image.open(io.BytesIO(path.read_bytes()))]
-    sources += [PICTURE, CHW, PICTURE / 255, PICTURE.astype("f4"), PICTURE.astype(int)]
+    sources += [IMAGE, CHW, IMAGE / 255, IMAGE.astype("f4"), IMAGE.astype(int)]
     for source in sources:
         np.testing.assert_array_equal(decode(source, TINY), CHW)
 
@@ -55,13 +55,13 @@ def test_exif_orientation_is_applied_once(format, orientation):
     preprocessing = Preprocessing((3, *upright.shape[:2]))
     np.testing.assert_array_equal(decode(file, preprocessing).transpose(1, 2, 0), upright)
     np.testing.assert_array_equal(
-        decode(open_picture(file), preprocessing), decode(file, preprocessing)
+        decode(open_image(file), preprocessing), decode(file, preprocessing)
     )
 
 
 @pytest.mark.parametrize("format", ["jpeg", "png", "webp"])
 @pytest.mark.parametrize("exif", [b"not a TIFF header", b"II*\0"])
-def test_damaged_exif_does_not_spoil_the_picture(format, exif):
+def test_damaged_exif_does_not_spoil_the_image(format, exif):
     clean, damaged = (
         decode(encoded(noise("a"), format, dpi=(72, 72), **more), TINY)
         for more in ({}, {"exif": b"Exif\0\0" + exif})
@@ -71,13 +71,13 @@ def test_damaged_exif_does_not_spoil_the_picture(format, exif):
 
 @pytest.mark.parametrize("format", ["png", "tiff", "ppm"])
 def test_sixteen_bit_grey_is_scaled_by_depth(format):
-    grey = PICTURE[..., 0]
+    grey = IMAGE[..., 0]
     np.testing.assert_array_equal(decode(encoded(grey * np.uint16(257), format), GREY)[0], grey)
 
 
 @pytest.mark.parametrize("depth", [10, 12])
 def test_shallow_data_in_sixteen_bit_files_keeps_its_levels(depth):
-    values = np.rint(PICTURE / 255 * (2**depth - 1)).astype(np.uint16)
+    values = np.rint(IMAGE / 255 * (2**depth - 1)).astype(np.uint16)
     colour = png([row.astype(">u2").tobytes() for row in values], 8, 16, 2)
     for known in (depth, None):
         np.testing.assert_array_equal(decode(colour, Preprocessing((3, 8, 8), depth=known)), CHW)
@@ -85,7 +85,7 @@ def test_shallow_data_in_sixteen_bit_files_keeps_its_levels(depth):
         np.testing.assert_array_equal(grey, CHW[:1])
 
 
-def test_a_dark_picture_stays_dark_at_the_sets_depth():
+def test_a_dark_image_stays_dark_at_the_sets_depth():
     dark = encoded(np.full((8, 8), 257, np.uint16))
     assert (decode(dark, Preprocessing((1, 8, 8), depth=12)) == 16).all()
 
@@ -159,16 +159,16 @@ def test_heic_is_read_or_names_its_extra(monkeypatch):
         (b"", "empty"),
         (encoded(noise("cut", (64, 64, 3)), "jpeg")[:-500], "truncated"),
         (encoded(noise("cut", (64, 64, 3)))[:-500], "truncated"),
-        (encoded(PICTURE, "eps"), "none of JPEG"),
+        (encoded(IMAGE, "eps"), "none of JPEG"),
         (png([b""] * 20_000, 20_000, 8, 0), "more than 250,000,000 pixels"),
         ("no/such.jpg", "no/such.jpg: No such file"),
         (np.zeros((8, 8, 5)), r"shape \(8, 8, 5\)"),
-        (PICTURE / 128 - 1, "must run from 0"),
+        (IMAGE / 128 - 1, "must run from 0"),
         (np.full((8, 8), np.nan), "must run from 0"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_picture_gets_its_reason(source, reason):
+def test_a_bad_image_gets_its_reason(source, reason):
     with pytest.raises(BadImage, match=reason) as caught:
         decode(source, TINY)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
@@ -197,8 +197,8 @@ def test_the_three_fits():
 def test_any_shape_fits_any_input(fit):
     random = np.random.default_rng(0)
     for height, width, *size in random.choice([1, 2, 5, 7, 33, 500], (60, 4)).tolist():
-        picture = Image.new("L", (width, height), 77)
-        pixels = decode(picture, Preprocessing((3, *size), fit))
+        image = Image.new("L", (width, height), 77)
+        pixels = decode(image, Preprocessing((3, *size), fit))
         assert pixels.shape == (3, *size)
         assert pixels[0, 0, 0] == 77
 
@@ -209,7 +209,7 @@ def test_many_keeps_order_and_reads_only_a_little_ahead(monkeypatch):
     results = decode_many(sources, GREY)
     first = [next(results) for _ in range(5)]
     assert isinstance(first.pop(3), BadImage)
-    assert [picture[0, 0, 0] for picture in first] == [0, 1, 2, 4]
+    assert [image[0, 0, 0] for image in first] == [0, 1, 2, 4]
     assert len(list(sources)) > 900
 
 
@@ -226,7 +226,7 @@ def test_reference_formats_agree_with_opencv(reference):
     pytest.importorskip("pillow_heif")
     compared = 0
     for path in find_images(reference("formats")):
-        ours = np.asarray(open_picture(path, Preprocessing((3, 8, 8), depth=16), longest=4000))
+        ours = np.asarray(open_image(path, Preprocessing((3, 8, 8), depth=16), longest=4000))
         with path.open("rb") as file:
             clear = path.suffix != ".heic" and Image.open(file).has_transparency_data
         theirs = None if clear else cv2.imread(str(path), cv2.IMREAD_COLOR)

@@ -7,13 +7,13 @@ from paddlecnn.registry.datasets import open_dataset
 
 @pytest.mark.parametrize("wrapper", ["", "pets/", "download/pets/"])
 def test_class_folders_with_junk(tmp_path, wrapper):
-    pictures = {"cat/a.JPG": "cat", "cat/more/b.jfif": "cat", "dog/c.webp": "dog"}
+    images = {"cat/a.JPG": "cat", "cat/more/b.jfif": "cat", "dog/c.webp": "dog"}
     junk = [".ipynb_checkpoints/a.jpg", "cat/.ipynb_checkpoints/a.jpg", "cat/._a.jpg", ".DS_Store"]
     junk += ["dog/Thumbs.db", "LICENSE.txt", "dog/LICENSE.txt", "docs/notes.txt"]
-    tree(tmp_path / wrapper, *pictures, *junk)
+    tree(tmp_path / wrapper, *images, *junk)
     tree(tmp_path, "__MACOSX/cat/a.jpg", "README.md")
     assert open_dataset(tmp_path).classes == ["cat", "dog"]
-    assert contents(tmp_path) == {"train": {wrapper + name: c for name, c in pictures.items()}}
+    assert contents(tmp_path) == {"train": {wrapper + name: c for name, c in images.items()}}
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_classes_match_by_name(tmp_path):
 
 def test_a_class_that_train_lacks_is_named(tmp_path):
     tree(tmp_path, "train/a/1.png", "train/b/1.png", "val/zebra/1.png")
-    with pytest.raises(PaddleCNNError, match="validation split has pictures of 'zebra'"):
+    with pytest.raises(PaddleCNNError, match="validation split has images of 'zebra'"):
         open_dataset(tmp_path)
 
 
@@ -127,7 +127,7 @@ def test_labels_in_names(tmp_path):
         (["cat/1.jpg", "cat/2.jpg"], "at least two"),
         (["train/cat/1.jpg", "train/cat/2.jpg"], "at least two"),
         (["images/cat/1.jpg", "images/dog/1.jpg", "code/a.py"], "if the classes are inside"),
-        (["test/cat/1.jpg", "test/dog/2.jpg"], "no pictures to train on"),
+        (["test/cat/1.jpg", "test/dog/2.jpg"], "no images to train on"),
         ([f"IMG_202401{day:02}_1200.jpg" for day in range(20)], "these are not classes"),
     ],
 )

@@ -16,7 +16,7 @@ from paddlecnn.readers.lists import lists
 from paddlecnn.readers.npz import npz
 from paddlecnn.readers.table import table
 
-PICTURES = ["a/1.jpg", "a/b c.jpg", "猫/2.png", "d.e/f,g.jpeg", "é;.jpg"]
+IMAGES = ["a/1.jpg", "a/b c.jpg", "猫/2.png", "d.e/f,g.jpeg", "é;.jpg"]
 PIECES = [
     b"\n",
     b"\r",
@@ -73,7 +73,7 @@ def damaged(content, chance):
 @pytest.mark.parametrize("case", CASES)
 def test_a_damaged_file_gives_a_data_set_or_our_own_error(tmp_path, case):
     read, files = CASES[case]
-    folder_of(tree(tmp_path, *PICTURES), files)
+    folder_of(tree(tmp_path, *IMAGES), files)
     path = tmp_path / next(iter(files)) if len(files) == 1 else tmp_path
     assert read(path).splits["train"]
     chance, refusals = random.Random(case), 0
@@ -93,12 +93,10 @@ def test_a_damaged_file_gives_a_data_set_or_our_own_error(tmp_path, case):
 
 @pytest.mark.parametrize("read", [lists, table])
 def test_what_was_written_is_what_is_read(tmp_path, read):
-    tree(tmp_path, *PICTURES)
+    tree(tmp_path, *IMAGES)
     chance, names = random.Random(0), ["cat", "big dog", "=1+1", "<b>", "狗", "a, b", "it's", "7"]
     for _ in range(ROUNDS):
-        rows = [
-            (chance.choice(PICTURES), chance.choice(names)) for _ in range(chance.randint(1, 6))
-        ]
+        rows = [(chance.choice(IMAGES), chance.choice(names)) for _ in range(chance.randint(1, 6))]
         end, text = chance.choice(["\n", "\r\n", "\n\n"]), io.StringIO()
         if read is lists:
             text.writelines(chance.choice(["\t", " ", "  "]).join(row) + end for row in rows)

@@ -70,7 +70,7 @@ def test_paths_start_from_each_splits_image_root(tmp_path):
     folder_of(tmp_path, {"train_list.txt": "a/1.jpg 0\nb/1.jpg 1", "val_list.txt": "a/1.jpg 0"})
     assert contents(tmp_path)["validation"] == {"val/a/1.jpg": "0"}
     write(tmp_path / "val_list.txt", "b/1.jpg 1")
-    with pytest.raises(PaddleCNNError, match=r"val_list\.txt, line 1: there is no picture"):
+    with pytest.raises(PaddleCNNError, match=r"val_list\.txt, line 1: there is no image"):
         open_dataset(tmp_path)
 
 
@@ -105,20 +105,20 @@ def test_class_ids_keep_their_order(tmp_path, name, text, ids, classes):
 @pytest.mark.parametrize(
     ("name", "text", "message"),
     [
-        ("train.txt", LIST + "bird/1.jpg 1", "line 4: there is no picture 'bird/1.jpg'"),
-        ("train.txt", "dog/a b.jpg 1", "line 1: there is no picture"),
+        ("train.txt", LIST + "bird/1.jpg 1", "line 4: there is no image 'bird/1.jpg'"),
+        ("train.txt", "dog/a b.jpg 1", "line 1: there is no image"),
         ("train.txt", "1.jpg 1", "line 1: '1.jpg' could be"),
-        ("train.txt", "D:\\old\\a b.jpg 1", "line 1: there is no picture"),
+        ("train.txt", "D:\\old\\a b.jpg 1", "line 1: there is no image"),
         ("train.txt", LIST + "\ncat/1.jpg", "line 5: .* and a label"),
         ("train.txt", LIST + "cat/1.jpg 7", "line 4: .*label.txt has no class '7'"),
         ("train.txt", LIST + "cat/1.jpg NaN", "line 4: 'NaN' is not a class id"),
         ("train.txt", "cat/1.jpg\t0,1,0", "several labels"),
-        ("train.txt", "", "no line with a picture"),
+        ("train.txt", "", "no line with an image"),
         ("train.txt", bytes(range(256)), "as text"),
         ("train.csv", "\n", "is empty"),
-        ("train.csv", "file,label\n", "no row near the top names a picture"),
-        ("train.csv", CSV + "cat/9.jpg,cat", "line 5: there is no picture"),
-        ("train.csv", "id,label\ngone,cat\na b,cat", "line 2: there is no picture 'gone'"),
+        ("train.csv", "file,label\n", "no row near the top names an image"),
+        ("train.csv", CSV + "cat/9.jpg,cat", "line 5: there is no image"),
+        ("train.csv", "id,label\ngone,cat\na b,cat", "line 2: there is no image 'gone'"),
         ("train.csv", CSV + "cat/1.jpg,", "line 5: .* has no label"),
         ("train.csv", CSV + "cat/1.jpg,cat,tabby", "line 5: it has more cells"),
         ("train.csv", CSV.replace(",cat", ',"cat', 1), "line 2: .* control code"),

@@ -10,13 +10,13 @@ from PIL import Image
 from training.tiny import splits, tiny, train_here
 
 import paddlecnn
-from paddlecnn.inference.server import create_app
 from paddlecnn.registry.datasets import open_dataset
+from paddlecnn.serving.server import create_app
 
 
 @pytest.mark.parametrize("count", [2, 5, 17])
 @pytest.mark.parametrize("lowering", ["tuned", "plain"])
-def test_fewer_pictures_than_a_batch_or_one_more(tmp_path, count, lowering):
+def test_fewer_images_than_a_batch_or_one_more(tmp_path, count, lowering):
     data = splits(train=count, test=1, classes=2)
     outcome = train_here(tmp_path, data, epochs=2, batch_size=16, lowering=lowering)
     assert all(np.isfinite(value).all() for value in outcome.weights.values())
@@ -59,7 +59,7 @@ def test_a_model_directory_is_not_a_class(trained):
 def test_train_eval_infer_and_serve_give_the_same_probabilities(run, trained):
     photos, result = trained
     folder, expected = result.model_dir, result.evaluation.probabilities
-    assert np.ptp(expected[:, 0]) > 1e-3  # The answers depend on the pictures.
+    assert np.ptp(expected[:, 0]) > 1e-3  # The answers depend on the images.
 
     rows = run("eval", folder, "--top", 5, "--csv", photos / "scores.csv", "--json")
     assert json.loads(rows.stdout)["top_k_accuracy"] == 1

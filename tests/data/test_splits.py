@@ -17,7 +17,7 @@ from paddlecnn.registry.datasets import find_reader, open_dataset
 
 
 def arrays(**counts):
-    """Sorted by class, with three pictures of the first class to one of the second."""
+    """Sorted by class, with three images of the first class to one of the second."""
     labels = {split: np.arange(count) >= count * 0.75 for split, count in counts.items()}
     return dataset_from_arrays({s: (noise(s, (len(y), 8, 8, 3)), y) for s, y in labels.items()})
 
@@ -90,7 +90,7 @@ def test_vehicle_license_has_no_copy_across_its_split(reference):
 def test_a_leak_in_the_users_own_splits_is_reported(tmp_path):
     class_folders(tmp_path / "train", a=3, b=3)
     class_folders(tmp_path / "test", a=1, b=4)
-    assert "4 of the 5 test pictures are copies" in prepared(tmp_path)[1]
+    assert "4 of the 5 test images are copies" in prepared(tmp_path)[1]
 
 
 @pytest.mark.parametrize(
@@ -116,13 +116,13 @@ def test_split_sizes(counts, options, expected):
     assert data.train.labels.mean() == pytest.approx(0.25, abs=0.015)
 
 
-def test_a_class_with_one_picture_is_trained_on(tmp_path):
+def test_a_class_with_one_image_is_trained_on(tmp_path):
     data, _ = prepared(class_folders(tmp_path, a=1, b=3))
     assert (np.bincount(data.train.labels).tolist(), data.test.labels.tolist()) == ([1, 2], [1])
 
 
-def test_too_few_pictures_to_test(tmp_path):
-    with pytest.raises(PaddleCNNError, match="No picture can be set aside"):
+def test_too_few_images_to_test(tmp_path):
+    with pytest.raises(PaddleCNNError, match="No image can be set aside"):
         prepared(class_folders(tmp_path, a=1, b=1))
 
 
@@ -145,14 +145,14 @@ def test_the_fingerprint_follows_content_not_place(tmp_path):
 
 
 @pytest.mark.parametrize("limit", [None, 20])
-def test_eval_finds_the_test_pictures_after_renaming_and_additions(tmp_path, limit):
+def test_eval_finds_the_test_images_after_renaming_and_additions(tmp_path, limit):
     data, _ = prepared(class_folders(tmp_path, b=30, c=30), limit=limit)
     for path in list(tmp_path.glob("*/*")):
         path.rename(path.with_name(f"new {path.name}"))
     tree(tmp_path, "a/later.png", "b/later.png")
-    pictures, _ = scored(tmp_path, data)
-    np.testing.assert_array_equal(pictures.take(slice(None)), data.test.take(slice(None)))
-    assert pictures.labels.tolist() == data.test.labels.tolist()
+    images, _ = scored(tmp_path, data)
+    np.testing.assert_array_equal(images.take(slice(None)), data.test.take(slice(None)))
+    assert images.labels.tolist() == data.test.labels.tolist()
 
 
 @pytest.mark.parametrize("limit", [None, 1500])
@@ -166,11 +166,11 @@ def test_eval_scores_all_of_new_data_by_the_models_classes(tmp_path):
     data, _ = prepared(class_folders(tmp_path / "old", a=5, b=5, c=5))
     tree(tmp_path / "new", "b/x.png", "c/y.png")
     assert scored(tmp_path / "new", data)[0].labels.tolist() == [1, 2]
-    with pytest.raises(PaddleCNNError, match="pictures of 'zebra'"):
+    with pytest.raises(PaddleCNNError, match="images of 'zebra'"):
         scored(tree(tmp_path / "new", "zebra/z.png"), data)
 
 
-def test_eval_refuses_the_training_pictures():
+def test_eval_refuses_the_training_images():
     data, _ = prepared(arrays(train=3000, test=100))
     with pytest.raises(PaddleCNNError, match="trained on about 100%"):
         scored(arrays(train=3000), data)

@@ -2,8 +2,8 @@
 
 import os
 
-from paddlecnn.backend.mixed import MixedLowering
-from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.lowering.mixed import MixedLowering
+from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.trial import Trial
 
 

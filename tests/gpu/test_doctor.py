@@ -4,8 +4,8 @@ import sys
 import pytest
 from click.testing import CliRunner
 
-from paddlecnn.backend import installation, places
-from paddlecnn.backend.installation import Card, Installation
+from paddlecnn.backend.runtime import devices, installation
+from paddlecnn.backend.runtime.installation import Card, Installation
 from paddlecnn.cli.main import main
 from paddlecnn.doctor import examine
 from paddlecnn.errors import PaddleCNNError
@@ -76,7 +76,7 @@ def test_cards_are_read_from_nvidia_smi(tmp_path, monkeypatch):
     [((6, 0), False), ((6, 1), True), ((8, 9), True), ((9, 0), False), ((12, 0), False)],
 )
 def test_a_card_with_no_kernels_is_never_tried(capability, usable, monkeypatch):
-    from paddlecnn.backend import versions
+    from paddlecnn.backend.runtime import versions
 
     paddle = sys.modules["paddle"]
     monkeypatch.setattr(versions, "compiled_architectures", lambda: [61, 70, 75, 80, 86])
@@ -84,6 +84,6 @@ def test_a_card_with_no_kernels_is_never_tried(capability, usable, monkeypatch):
     monkeypatch.setattr(paddle.device, "get_cudnn_version", lambda: 8906)
     monkeypatch.setattr(paddle.device.cuda, "device_count", lambda: 2)
     monkeypatch.setattr(paddle.device.cuda, "get_device_capability", lambda index: capability)
-    assert places.choose_place("auto", card=1) == ("gpu:1" if usable else "cpu")
+    assert devices.choose_place("auto", card=1) == ("gpu:1" if usable else "cpu")
     with pytest.raises(PaddleCNNError, match="last card" if usable else "no kernels"):
-        places.choose_place("gpu", card=2)
+        devices.choose_place("gpu", card=2)

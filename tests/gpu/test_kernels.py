@@ -8,15 +8,15 @@ import numpy as np
 import pytest
 from inference.networks import every_op
 
-from paddlecnn.backend.choice import _set_up_cudnn, make_lowering
-from paddlecnn.backend.lanes import Division, Lane
+from paddlecnn.backend.cpu.replicas import Division, Lane
+from paddlecnn.backend.distributed.process_group import ProcessGroup
+from paddlecnn.backend.inference.saving import save_inference
+from paddlecnn.backend.lowering.choice import _set_up_cudnn, make_lowering
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
-from paddlecnn.backend.saving import save_inference
-from paddlecnn.backend.session import Session
-from paddlecnn.backend.startup import paddle
-from paddlecnn.backend.team import Team
-from paddlecnn.backend.trainer import Trainer
-from paddlecnn.backend.versions import PADDLE_3, static_mode
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.runtime.versions import PADDLE_3, static_mode
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.rewrites import fold_batch_norms
 from paddlecnn.registry.models import load_model
@@ -54,12 +54,12 @@ def programs(graph, weights, lowering):
     """For training on two ranks with every rule, and for evaluation."""
     banks = [name for name, value in weights.items() if value.ndim > 1]
     rules = {banks[0]: SGD(0.1, 0.9), banks[1]: Muon(0.1, 0.6, 1.0)}
-    pair = Team()
+    pair = ProcessGroup()
     pair.size = 2
-    trainer = Trainer(graph, {}, Objective(Adam(0.1), rules), 8, lowering=lowering, team=pair)
-    trainer._session.on_gpu = True
-    with trainer._session.building() as program:
-        trainer._build(8, "uint8", Lane(trainer._session, Division(4)))
+    train_step = TrainStep(graph, {}, Objective(Adam(0.1), rules), 8, lowering=lowering, group=pair)
+    train_step._session.on_gpu = True
+    with train_step._session.building() as program:
+        train_step._build(8, "uint8", Lane(train_step._session, Division(4)))
     yield program
     evaluating = make_lowering(
         fold_batch_norms(graph, weights)[0], "cpu", lowering, training=False, batch_size=4
@@ -111,9 +111,9 @@ def test_paddle_finds_the_libraries_of_the_gpu_extra():
     except metadata.PackageNotFoundError:
         pytest.skip("needs the [gpu] extra")
     script = """
-from paddlecnn.backend import cuda_libraries
+from paddlecnn.backend.runtime import cuda_libraries
 cuda_libraries.expose()  # With a driver, Paddle's start-up does this itself.
-from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.runtime.startup import paddle
 import ctypes
 cublas, cudnn = ctypes.CDLL("libcublas.so"), ctypes.CDLL("libcudnn.so")
 assert cublas.cublasCreate_v2 and cudnn.cudnnCnnTrainVersionCheck() == 0

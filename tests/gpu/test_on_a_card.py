@@ -9,9 +9,9 @@ from training.tiny import MODEL, splits, train_here, write_npz
 
 import paddlecnn
 from paddlecnn.backend.objective import Objective
-from paddlecnn.backend.places import gpu_obstacle
-from paddlecnn.backend.startup import paddle
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.runtime.devices import gpu_obstacle
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.backend.trial import Trial
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.registry.models import load_model
@@ -35,10 +35,10 @@ def test_an_overflow_moves_no_weight():
     graph = build_graph(every_op, (3, 9, 11), 5)
     weights = lively_weights(graph)
     how = {"place": "gpu:0", "lowering": "mixed", "loss_scale": 2.0**24}
-    trainer = Trainer(graph, weights, Objective(), 4, **how)
-    trainer.step(np.random.default_rng(0).integers(0, 256, (4, 3, 9, 11), np.uint8), range(4), 0)
-    after = trainer.weights()
-    assert trainer.loss_scale == 2.0**23
+    train_step = TrainStep(graph, weights, Objective(), 4, **how)
+    train_step.step(np.random.default_rng(0).integers(0, 256, (4, 3, 9, 11), np.uint8), range(4), 0)
+    after = train_step.weights()
+    assert train_step.loss_scale == 2.0**23
     assert all(np.array_equal(after[n], weights[n]) for n in weights if "running" not in n)
 
 

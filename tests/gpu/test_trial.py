@@ -8,9 +8,10 @@ from gpu.halves import Crashing, Emulated
 from inference.networks import every_op, lively_weights
 from training.tiny import splits, train_here
 
-from paddlecnn.backend import choice, plain, trial
+from paddlecnn.backend import trial
+from paddlecnn.backend.lowering import choice, plain
 from paddlecnn.backend.objective import Objective
-from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.trial import Trial
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
@@ -111,8 +112,8 @@ def test_a_rank_checks_the_plain_program_that_another_falls_back_to(monkeypatch,
     asked, answers = [], iter([False, True])  # No rank lacks tensor cores, and one has a fault.
 
     def beside_a_faulty_card(job, station, *more):
-        team = SimpleNamespace(any=lambda condition: next(answers))
-        station = Station(**vars(station) | {"place": "gpu:0", "team": team})
+        group = SimpleNamespace(any=lambda condition: next(answers))
+        station = Station(**vars(station) | {"place": "gpu:0", "group": group})
         return gpu_checks.sound_lowering(job, station, *more)
 
     monkeypatch.setattr(trial, "call", lambda function, place, lowering: asked.append(lowering))

@@ -2,9 +2,9 @@ import msgspec
 import numpy as np
 import pytest
 
-from paddlecnn.backend.plain import PlainLowering
-from paddlecnn.backend.session import Session
-from paddlecnn.backend.startup import paddle
+from paddlecnn.backend.lowering.plain import PlainLowering
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.graph import ops
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.graph import Graph

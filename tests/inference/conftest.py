@@ -49,7 +49,7 @@ def photos(tmp_path):
     for name in ("1.png", "2.jpg", "10.png", "inner/照片 é.png"):
         coarse = Image.fromarray(random.integers(256, size=(3, 4, 3), dtype="u1"))
         coarse.resize((64, 48)).save(folder / name)
-    (folder / "notes.txt").write_text("not a picture")
+    (folder / "notes.txt").write_text("not an image")
     return folder
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from paddlecnn.backend.saving import save_inference
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.backend.inference.saving import save_inference
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights

@@ -1,4 +1,4 @@
-"""Pictures with one shape in a known corner, and a network that can learn them in seconds."""
+"""Images with one shape in a known corner, and a network that can learn them in seconds."""
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -10,7 +10,7 @@ SIDE = 32
 
 
 def draw_shapes(count, seed):
-    """N x H x W x 3 pictures, their labels, and their corners as (lower, right)."""
+    """N x H x W x 3 images, their labels, and their corners as (lower, right)."""
     random = np.random.default_rng(seed)
     labels, corners = np.arange(count) % 3, random.integers(2, size=(count, 2))
     images = []

@@ -15,12 +15,12 @@ from PIL import Image
 
 import paddlecnn
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.predictor import Predictor
-from paddlecnn.backend.programs import unlisted_ops
-from paddlecnn.backend.saving import save_inference
-from paddlecnn.backend.startup import paddle
-from paddlecnn.backend.versions import PADDLE_3
-from paddlecnn.data.decode import BadImage, decode
+from paddlecnn.backend.inference.allowed_ops import unlisted_ops
+from paddlecnn.backend.inference.predictor import Predictor
+from paddlecnn.backend.inference.saving import save_inference
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.runtime.versions import PADDLE_3
+from paddlecnn.data.images.decoding import BadImage, decode
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.inference.engine import softmax
@@ -46,7 +46,7 @@ def reseal(folder, *names):
     (folder / "model.json").write_text(json.dumps(record))
 
 
-def test_every_form_of_a_picture_gives_one_answer(model_dir, photos):
+def test_every_form_of_an_image_gives_one_answer(model_dir, photos):
     model, path = paddlecnn.load(model_dir), photos / "1.png"
     image = Image.open(io.BytesIO(path.read_bytes()))
     array = np.asarray(image)
@@ -254,7 +254,7 @@ def test_decoding_stays_a_bounded_way_ahead_and_stops_with_its_reader(model_dir)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the C library's environment")
-def test_the_environment_is_settled_before_any_picture_is_decoded(model_dir):
+def test_the_environment_is_settled_before_any_image_is_decoded(model_dir):
     """Paddle's start-up changes it, which crashes a thread that is reading it."""
     script = """if True:
         import subprocess, sys, numpy, paddlecnn

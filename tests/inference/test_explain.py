@@ -6,8 +6,8 @@ from PIL import Image
 
 import paddlecnn
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.saliency import GradCam
-from paddlecnn.data.decode import Preprocessing, decode
+from paddlecnn.backend.inference.grad_cam import GradCam
+from paddlecnn.data.images.decoding import Preprocessing, decode
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.heatmap import Cells, last_map, spread
 from paddlecnn.registry.models import load_model
@@ -40,8 +40,8 @@ def test_after_global_pooling_grad_cam_is_the_heads_weights_on_the_map(model_dir
 
 def test_every_op_can_be_explained(tmp_path):
     model = paddlecnn.load(untrained(tmp_path / "model", every_op, (1, 12, 10)))
-    picture = draw_shapes(1, 0)[0][0]
-    assert max(model.explain(picture, label).heat.max() for label in model.classes) == 1
+    image = draw_shapes(1, 0)[0][0]
+    assert max(model.explain(image, label).heat.max() for label in model.classes) == 1
 
 
 @pytest.mark.parametrize(

@@ -15,14 +15,14 @@ from inference.shapes import draw_shapes
 from PIL import Image
 
 import paddlecnn
-from paddlecnn.backend import layers
+from paddlecnn.backend.inference.predictor import Predictor
+from paddlecnn.backend.lowering import nn_layer
 from paddlecnn.backend.objective import Adam, Objective
-from paddlecnn.backend.predictor import Predictor
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.export import onnx_model
+from paddlecnn.export.api import export
 from paddlecnn.graph.weights import initial_weights
-from paddlecnn.inference import onnx_model
-from paddlecnn.inference.export import export
-from paddlecnn.inference.samples import sample_pictures
+from paddlecnn.inference.samples import sample_images
 from paddlecnn.registry import finder
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.pretrained import load_pretrained
@@ -35,7 +35,7 @@ def check_both_exports(folder, out):
     """Compare logarithms too, since a sure answer is 0 or 1 whatever went wrong."""
     model = paddlecnn.load(folder, "cpu")
     model.engine.single_use = True
-    images = sample_pictures(model.preprocessing.input, 4)[2:].astype("f4") / 255
+    images = sample_images(model.preprocessing.input, 4)[2:].astype("f4") / 255
     wanted = model.probabilities(images)
     assert wanted.min() > 1e-20
     onnx_file, pdmodel = (export(model, to, out / to).files[0] for to in ("onnx", "pdmodel"))
@@ -71,19 +71,19 @@ def test_every_built_in_exports_both_ways(tmp_path, reference, name):
 
 
 def briefly_trained(graph):
-    images = sample_pictures(graph.input, 4)
+    images = sample_images(graph.input, 4)
     weights = initial_weights(graph, 0, images)
-    trainer = Trainer(graph, weights, Objective(Adam(1e-5)), 4, lowering="plain")
+    train_step = TrainStep(graph, weights, Objective(Adam(1e-5)), 4, lowering="plain")
     for step in range(2):
-        trainer.step(images, np.arange(4), step)
-    return trainer.weights()
+        train_step.step(images, np.arange(4), step)
+    return train_step.weights()
 
 
 def test_a_layer_model_runs_and_exports_only_for_paddle(run, photos, tmp_path):
     if not finder.named("model", "vision-lenet"):
         pytest.skip("needs plugins/paddlecnn-vision installed")
     model = load_model("vision-lenet")
-    graph, weights = layers.describe(model.build((1, 28, 28), 3), model.factory, seed=0)
+    graph, weights = nn_layer.describe(model.build((1, 28, 28), 3), model.factory, seed=0)
     folder = save(tmp_path / "model", graph, weights, tuple("abc"), factory=model.factory)
     assert isinstance(paddlecnn.load(folder).engine.runner(1000), Predictor)
     run("export", folder, "--to", "pdmodel", "--out", tmp_path / "out")
@@ -149,8 +149,8 @@ def jpegs(tmp_path):
     """Wide photos that are stored on their side, as a phone does."""
     exif = Image.Exif()
     exif[0x0112] = 6
-    for index, picture in enumerate(draw_shapes(6, seed=5)[0]):
-        photo = Image.fromarray(picture).resize((180, 150)).rotate(90, expand=True)
+    for index, image in enumerate(draw_shapes(6, seed=5)[0]):
+        photo = Image.fromarray(image).resize((180, 150)).rotate(90, expand=True)
         photo.save(tmp_path / f"照片 {index}.jpg", exif=exif, quality=90)
     return sorted(tmp_path.glob("*.jpg"))
 
@@ -183,7 +183,7 @@ def test_the_opencv_client_follows_the_resize_rule(documented, tmp_path, fit, ch
         documented("classify.py", out, out / "sample.png"), expected, atol=1e-4
     )
     for index, size in enumerate([(300, 150), (120, 200)]):
-        waves = Image.fromarray(sample_pictures((3, 40, 40))[index].transpose(1, 2, 0))
+        waves = Image.fromarray(sample_images((3, 40, 40))[index].transpose(1, 2, 0))
         waves.resize(size).save(photo := tmp_path / "photo.jpg")
         wanted = model.predict(photo).probabilities
         np.testing.assert_allclose(documented("classify.py", out, photo), wanted, atol=0.01)

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 import paddlecnn
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 
 
 def json_lines(result):
@@ -22,7 +22,7 @@ def read_csv(path):
         return list(csv.DictReader(file))
 
 
-def test_a_folder_gives_a_line_for_each_picture(run, model_dir, photos):
+def test_a_folder_gives_a_line_for_each_image(run, model_dir, photos):
     lines = json_lines(run("infer", model_dir, photos, "--json", "--top", 5))
     assert [Path(line["path"]).name for line in lines] == ["1.png", "2.jpg", "10.png", "照片 é.png"]
     for line in lines:
@@ -32,11 +32,11 @@ def test_a_folder_gives_a_line_for_each_picture(run, model_dir, photos):
         assert ranked == pytest.approx(sorted(wanted.probabilities, reverse=True), abs=1e-5)
 
 
-def test_bad_pictures_are_reported_and_the_rest_are_done(run, model_dir, photos):
+def test_bad_images_are_reported_and_the_rest_are_done(run, model_dir, photos):
     (photos / "2.jpg").write_bytes((photos / "2.jpg").read_bytes()[:700])
     result = run("infer", model_dir, photos / "gone.png", photos, "--json", status=1)
     assert len(json_lines(result)) == 3
-    assert all(text in result.stderr for text in ("gone.png", "2.jpg", "2 of 5 pictures"))
+    assert all(text in result.stderr for text in ("gone.png", "2.jpg", "2 of 5 images"))
 
 
 def test_one_photo_needs_no_heavy_import_and_prints_only_its_answer(cli, model_dir, photos):
@@ -81,12 +81,12 @@ def test_mirrored_views_are_always_labelled(run, trained, shapes):
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
-        ([], 2, "Name a picture"),
+        ([], 2, "Name an image"),
         (["1.png", "--json", "--csv"], 2, "choose one"),
         (["1.png", "--plot", "plot.txt"], 2, "must end in"),
         (["1.png", "--split", "test"], 2, "need --data"),
         (["1.png", "--place", "gpu:99", "--csv"], 1, "No usable GPU"),
-        (["empty"], 1, "no pictures in empty"),
+        (["empty"], 1, "no images in empty"),
         (["--data", "nowhere"], 1, "no data called"),
     ],
 )
@@ -121,10 +121,10 @@ def test_eval_scores_new_data_by_name_and_counts_bad_files_aloud(run, trained, s
     lines = [line.split() for line in result.stdout.splitlines()]
     assert ["Majority", "baseline", "50.00%"] in lines
     assert next(line for line in lines if line[:1] == ["Worst"])[-1] == "(disc)"
-    assert lines[lines.index(["Labelled", "Predicted", "Pictures"]) + 1][:2] == ["disc", "cross"]
+    assert lines[lines.index(["Labelled", "Predicted", "Images"]) + 1][:2] == ["disc", "cross"]
 
 
-def test_eval_refuses_the_training_pictures(run, trained, shapes):
+def test_eval_refuses_the_training_images(run, trained, shapes):
     assert "was trained on" in run("eval", trained, "--data", shapes / "train", status=1).stderr
 
 

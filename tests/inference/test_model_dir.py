@@ -164,7 +164,7 @@ OVER_LIMITS = {
     "limit is 16,777,216": lambda f: os.truncate(f / "model.json", limits.MAX_RECORD_BYTES + 1),
     "length <= 20000": _insert(*[{"kind": "Flatten"}] * 20_001),
     "connections": _insert({"kind": "Concat"}, inputs=300_000),
-    "values a picture in layer": _insert(_window("Conv", 1, 1, 16_000, filters=8)),
+    "values an image in layer": _insert(_window("Conv", 1, 1, 16_000, filters=8)),
     "in layer '18'": _insert(*[{"kind": "Concat"}] * 19_000, inputs=2),
     "padded input": _insert(_window("Conv", 1, 16_000, 16_000, filters=1)),
     "pixels of kernel": _insert(_window("Pool", 1, 10**30, 0, reduce="max")),

@@ -44,13 +44,13 @@ def page(browser, request):
     page.close()
 
 
-def loaded_pictures(page, selector):
+def loaded_images(page, selector):
     return page.eval_on_selector_all(selector, "all => all.filter(i => i.naturalWidth).length")
 
 
 def test_the_training_report_stands_alone(page, training, trained, tmp_path):
     page.goto(shutil.copyfile(trained / "report.html", tmp_path / "report.html").as_uri())
-    assert loaded_pictures(page, "#curves") == 1
+    assert loaded_images(page, "#curves") == 1
     assert page.locator(".tile strong").first.inner_text() == f"{training.test_accuracy:.1%}"
     assert sum(map(int, page.locator("#confusion g text").all_text_contents())) == 60
     assert page.locator("#classes tr").count() == 4
@@ -64,7 +64,7 @@ def test_the_eval_report_shows_a_wrong_label(page, run, trained, shapes, tmp_pat
     page.goto((tmp_path / "eval.html").as_uri())
     first = page.locator("#mistakes figure").first.inner_text()
     assert all(text in first for text in ("predicted disc", "labelled frame", "slip & é.png"))
-    assert loaded_pictures(page, "#mistakes img") == page.locator("#mistakes figure").count()
+    assert loaded_images(page, "#mistakes img") == page.locator("#mistakes figure").count()
 
 
 @pytest.mark.parametrize("count", [2, 10, 30, 100, 300])
@@ -90,7 +90,7 @@ def test_the_report_is_readable_and_keeps_names_as_text(page, tmp_path, count):
     assert np.diff([box["top"] for box in names[::2]]).min() >= 9
 
 
-def test_a_picture_on_the_servers_page_gets_classes_and_a_heat_map(page, server, model_dir, photos):
+def test_an_image_on_the_servers_page_gets_classes_and_a_heat_map(page, server, model_dir, photos):
     page.goto(server)
     page.set_input_files("#file", photos / "notes.txt")
     page.wait_for_selector("#status.error")

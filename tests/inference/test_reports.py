@@ -6,12 +6,12 @@ from matplotlib import font_manager
 from PIL import Image
 
 from paddlecnn.reports.curves import curves_figure
-from paddlecnn.reports.plots import picture_sheet
+from paddlecnn.reports.plots import image_sheet
 from paddlecnn.reports.run import write_run_reports
 from paddlecnn.reports.tables import csv_file
 from paddlecnn.results import EpochMetrics, Evaluation, History, StepMetrics
 
-PICTURE = Image.new("L", (8, 8))
+IMAGE = Image.new("L", (8, 8))
 
 
 def history(steps, epochs):
@@ -29,7 +29,7 @@ def test_a_run_of_any_length_is_reported(tmp_path, steps, epochs):
     rows = list(csv.DictReader((tmp_path / "metrics.csv").read_text().splitlines()))
     assert [row["test_accuracy"] for row in rows if row["kind"] == "epoch"] == ["0.7"] * epochs
     assert len(rows) == steps + epochs
-    assert "every picture is right" in (tmp_path / "report.html").read_text("utf-8")
+    assert "every image is right" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_curves_draw_only_the_splits_that_a_run_has():
@@ -48,7 +48,7 @@ def test_no_cell_is_a_formula(tmp_path):
 
 @pytest.mark.filterwarnings("error")
 def test_a_caption_is_not_read_as_mathematics():
-    figure = picture_sheet([PICTURE], ["$\\oops$ \udcff\x1b"], pytest.fail)
+    figure = image_sheet([IMAGE], ["$\\oops$ \udcff\x1b"], pytest.fail)
     figure.canvas.draw()
     assert figure.axes[0].get_title() == "$\\oops$ \\udcff\\x1b"
 
@@ -56,12 +56,12 @@ def test_a_caption_is_not_read_as_mathematics():
 def test_a_missing_font_is_named(monkeypatch):
     monkeypatch.setattr(font_manager, "findSystemFonts", list)
     notes = []
-    picture_sheet([PICTURE] * 2, ["猫", "狗"], notes.append)
+    image_sheet([IMAGE] * 2, ["猫", "狗"], notes.append)
     assert len(notes) == 1 and "Noto Sans CJK" in notes[0]
 
 
 @pytest.mark.filterwarnings("error")  # Matplotlib warns of each glyph that it lacks.
 def test_chinese_names_are_drawn():
-    figure = picture_sheet([PICTURE], ["猫 é"], pytest.skip)
+    figure = image_sheet([IMAGE], ["猫 é"], pytest.skip)
     figure.canvas.draw()
     assert len(figure.axes[0].title.get_fontfamily()) == 2

@@ -6,7 +6,7 @@ from paddlecnn.results import Evaluation, Prediction
 
 
 def random_evaluation(seed):
-    """Skewed, so that some classes have no pictures and some are never predicted."""
+    """Skewed, so that some classes have no images and some are never predicted."""
     random = np.random.default_rng(seed)
     classes, count = int(random.integers(3, 30)), int(random.integers(5, 300))
     labels = random.choice(classes, count, p=random.dirichlet([0.4] * classes))
@@ -45,7 +45,7 @@ def test_figures_are_scikit_learns(seed):
     np.testing.assert_allclose(bins, np.transpose(curve), rtol=1e-5)
 
 
-def test_calibration_error_weighs_bins_by_their_pictures():
+def test_calibration_error_weighs_bins_by_their_images():
     probabilities = np.array([[0.9, 0.1]] * 3 + [[0.45, 0.55]], "f4")
     evaluation = Evaluation(("a", "b"), np.array([0, 0, 1, 0]), probabilities)
     assert evaluation.calibration_error == pytest.approx((3 * (0.9 - 2 / 3) + 0.55) / 4)

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import paddlecnn
-from paddlecnn.inference.batcher import Batcher
+from paddlecnn.serving.batcher import Batcher
 
 
 @pytest.fixture

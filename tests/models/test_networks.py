@@ -74,7 +74,7 @@ def test_alexnet_has_the_lectures_maps():
 
 
 @pytest.mark.parametrize("name", BUILT_IN)
-def test_any_network_takes_grey_oblong_pictures_and_any_class_count(name):
+def test_any_network_takes_grey_oblong_images_and_any_class_count(name):
     graph = load_model(name).build((1, 70, 91), 3)
     assert graph.shapes[graph.output] == (3,)
     assert graph.head.op.features == 3

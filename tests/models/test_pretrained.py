@@ -74,7 +74,7 @@ def test_other_classes_leave_out_the_head_alone(file):
     assert WEIGHTS.keys() - loaded.keys() == {"head.weight", "head.bias"}
 
 
-def test_a_grey_network_sees_what_the_colour_one_sees_in_a_grey_picture(file):
+def test_a_grey_network_sees_what_the_colour_one_sees_in_a_grey_image(file):
     from paddlecnn.backend.forward import Forward
 
     grey = np.random.default_rng(0).integers(0, 256, (2, 1, 32, 32), np.uint8)

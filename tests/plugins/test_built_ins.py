@@ -37,7 +37,7 @@ def quick_cases(plugin):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """Six pictures of two classes, in every layout."""
+    """Six images of two classes, in every layout."""
     root = tmp_path_factory.mktemp("store")
     pixels = np.random.default_rng(0).integers(0, 256, (6, 32, 32, 3), np.uint8)
     labels = np.arange(6, dtype=np.uint8) % 2

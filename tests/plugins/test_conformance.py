@@ -17,7 +17,7 @@ WORDS = {
     "evaluates_the_same_whatever_the_batch": "alone and in a batch differ",
     "agrees_between_lowerings": "tuned and plain lowerings differ",
     "survives_saving": "'cumsum'",
-    "gives_valid_pictures": "Sample 0 is no picture",
+    "gives_valid_images": "Sample 0 is no image",
     "gives_valid_labels": "the label 2",
     "repeats_itself": "different samples",
     "has_the_same_classes_in_all_splits": "test split has 'c'",
@@ -57,7 +57,7 @@ def test_a_reader_without_an_example_is_checked_on_the_users_data(install, run, 
     lines = run(
         "plugins", "check", "faulty", "--data", f"needs_data:{tmp_path}"
     ).stdout.splitlines()
-    assert lines[0] == "passed  reader needs_data gives valid pictures"
+    assert lines[0] == "passed  reader needs_data gives valid images"
     assert lines[-1] == "5 passed"
     assert (
         "no reader 'other'" in run("plugins", "check", "faulty", "--data", "other", status=2).stderr

@@ -10,9 +10,9 @@ import pytest
 
 import paddlecnn
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.layers import describe
+from paddlecnn.backend.lowering.nn_layer import describe
 from paddlecnn.backend.objective import Objective
-from paddlecnn.backend.trainer import Trainer
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph
 from paddlecnn.plugin import model
@@ -22,8 +22,8 @@ from paddlecnn.testing import model_cases
 
 SAMPLES = Path(__file__).parent / "samples"
 LABELS = np.arange(64) % 2
-PICTURES = np.random.default_rng(0).integers(0, 100, (64, 1, 8, 8), np.uint8)
-PICTURES[LABELS == 1] += 150
+IMAGES = np.random.default_rng(0).integers(0, 100, (64, 1, 8, 8), np.uint8)
+IMAGES[LABELS == 1] += 150
 
 
 @pytest.fixture
@@ -44,10 +44,10 @@ def test_it_passes_the_checks(layered):
 def test_training_moves_what_it_should_and_repeats_itself(layered):
     def trained():
         graph, weights, factory = start()
-        trainer = Trainer(graph, weights, Objective(), len(LABELS), factory=factory)
+        train_step = TrainStep(graph, weights, Objective(), len(LABELS), factory=factory)
         for step in range(3):
-            trainer.step(PICTURES, LABELS, step)
-        return weights, trainer.weights()
+            train_step.step(IMAGES, LABELS, step)
+        return weights, train_step.weights()
 
     before, after = trained()
     still = {name for name in before if np.array_equal(before[name], after[name])}
@@ -60,9 +60,7 @@ def test_training_moves_what_it_should_and_repeats_itself(layered):
 
 def test_it_runs_without_its_plugin_and_names_it_when_it_cannot(layered, site, tmp_path, run):
     folder = tmp_path / "model"
-    paddlecnn.train(
-        "layered", (PICTURES, LABELS), out=folder, epochs=20, model_options={"width": 3}
-    )
+    paddlecnn.train("layered", (IMAGES, LABELS), out=folder, epochs=20, model_options={"width": 3})
     (op,) = (
         n["op"]
         for n in json.loads((folder / "model.json").read_text())["graph"]["nodes"]
@@ -71,10 +69,10 @@ def test_it_runs_without_its_plugin_and_names_it_when_it_cannot(layered, site, t
     assert (op["plugin"], op["options"]) == ("layered@my-layers", {"width": 3})
     assert "layer.stem.weight" in run("summary", folder).stdout
     shutil.rmtree(site)
-    assert list(paddlecnn.load(folder).probabilities(PICTURES).argmax(axis=1)) == list(LABELS)
+    assert list(paddlecnn.load(folder).probabilities(IMAGES).argmax(axis=1)) == list(LABELS)
     (folder / "inference.pdiparams").unlink()
     with pytest.raises(PaddleCNNError, match="'my-layers', which is not installed"):
-        paddlecnn.load(folder).probabilities(PICTURES)
+        paddlecnn.load(folder).probabilities(IMAGES)
 
 
 @pytest.mark.parametrize("plugin", ["trap.py:run", "trap:run", "trap", "convnet"])
@@ -92,7 +90,7 @@ def test_a_changed_plugin_is_noticed(layered):
     graph, weights, _ = start()
     wider = load_model("layered", {"width": 5}).factory
     with pytest.raises(PaddleCNNError, match="other parameters than the one that was trained"):
-        Forward(graph, weights, factory=wider)(PICTURES)
+        Forward(graph, weights, factory=wider)(IMAGES)
 
 
 def test_a_layer_that_could_not_be_saved_fails_before_it_trains(install):

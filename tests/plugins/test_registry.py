@@ -17,7 +17,8 @@ MODEL = '''
 '''
 READER = '''
     import numpy as np
-    from paddlecnn.plugin import dataset_from_arrays, reader
+    from paddlecnn.plugin import dataset_from_arrays
+    from paddlecnn.plugin import reader
 
     @reader(recognises=lambda path: path.suffix == ".scan" or path.is_dir(), version="7")
     def scans(path, *, count: int = 4):
@@ -147,7 +148,7 @@ def test_names_and_paths_are_told_apart(tmp_path, monkeypatch):
         find_reader("glyphs:csv")
     with pytest.raises(PaddleCNNError, match="no file or folder gone for the reader 'csv'"):
         find_reader("csv:gone")
-    with pytest.raises(PaddleCNNError, match="Give --data a folder of pictures"):
+    with pytest.raises(PaddleCNNError, match="Give --data a folder of images"):
         find_reader(load_model("catdognet").info.data)
 
 

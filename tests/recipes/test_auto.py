@@ -2,19 +2,19 @@
 
 import numpy as np
 import pytest
-from training.tiny import pictures, splits, tiny, train_here
+from training.tiny import labelled_images, splits, tiny, train_here
 
 from paddlecnn.backend.objective import Adam, Muon
-from paddlecnn.data.augment import Augmentation
+from paddlecnn.data.augmentation import Augmentation
 from paddlecnn.data.dataset import dataset_from_arrays
-from paddlecnn.data.decode import Preprocessing
+from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import prepare
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.inference.engine import softmax
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.files import write_tensors
+from paddlecnn.training.config import parse_options
 from paddlecnn.training.inputs import choose_input
-from paddlecnn.training.options import parse_options
 from paddlecnn.training.recipes import auto_plan, default_epochs, tutorial_plan
 from paddlecnn.training.scoring import fit_temperature
 
@@ -135,6 +135,8 @@ def test_given_features_stay_frozen_unless_they_validate_poorly(tmp_path, learna
     assert tuned.test.accuracy > 0.9
 
 
-def test_twenty_pictures_a_class_need_no_tuning(tmp_path):
-    outcome = train_here(tmp_path, {"train": pictures(60), "test": pictures(90, 1)}, augment="none")
+def test_twenty_images_a_class_need_no_tuning(tmp_path):
+    outcome = train_here(
+        tmp_path, {"train": labelled_images(60), "test": labelled_images(90, 1)}, augment="none"
+    )
     assert outcome.test.accuracy > 0.9

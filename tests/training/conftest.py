@@ -6,7 +6,7 @@ import pytest
 from training.tiny import MODEL, write_npz
 
 import paddlecnn
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.store.model_dir import read_model
 
 SHORT = {"epochs": 40, "batch_size": 16, "threads": 1, "augment": "strong"}

@@ -9,10 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from training.tiny import MODEL, pictures, splits, train_here
+from training.tiny import MODEL, labelled_images, splits, train_here
 
 import paddlecnn
-from paddlecnn.backend import settings
+from paddlecnn.backend.runtime import settings
 from paddlecnn.cli import progress
 from paddlecnn.cli.main import main
 from paddlecnn.store.model_dir import read_model
@@ -44,7 +44,7 @@ def test_json_is_the_only_result_and_notes_are_plain_lines(trained):
     out, summary, notes = trained
     assert out.parent.name == "runs" and summary["train_seconds"] > 0
     assert summary["test_accuracy"] > 0.8 and summary["mirror_views"]
-    assert "Pictures: 60 train, 27 test." in notes and summary["test_count"] == 27
+    assert "Images: 60 train, 27 test." in notes and summary["test_count"] == 27
     assert "Place: " in notes and "Epoch 8: loss" in notes
     assert "\x1b" not in notes and "Warning" not in notes
 
@@ -85,7 +85,7 @@ def test_init_keeps_the_body_and_fits_a_new_head_for_other_classes(trained, tmp_
 
 
 def test_mirrored_views_are_the_mean_of_both(tmp_path):
-    images, labels = pictures(31, seed=1)
+    images, labels = labelled_images(31, seed=1)
     mirrored = splits() | {"test": (images[..., ::-1].copy(), labels)}
     one, other, both = (
         train_here(tmp_path / name, data, epochs=1, mirror_views=name == "both").test.probabilities

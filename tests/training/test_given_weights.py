@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 from plugins.conftest import install, site  # noqa: F401
 from training.test_resume import BRANCHED
-from training.tiny import MODEL, pictures, splits, train_here
+from training.tiny import MODEL, labelled_images, splits, train_here
 
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.store.files import write_tensors
 from paddlecnn.store.model_dir import write_model
-from paddlecnn.training.options import parse_options
+from paddlecnn.training.config import parse_options
 from paddlecnn.training.request import Problems, Request
 
 
@@ -58,7 +58,10 @@ def test_the_layers_after_the_head_are_new_too(tmp_path):
 
 
 def test_a_grey_model_says_that_it_drops_colour(tmp_path):
-    source, (images, labels) = own_model(tmp_path, normalized_logits, splits()), pictures(40, 5)
+    source, (images, labels) = (
+        own_model(tmp_path, normalized_logits, splits()),
+        labelled_images(40, 5),
+    )
     for tint, warned in ([1, 1, 1], False), ([1, 1, 0], True):
         notes = []
         job_for(None, (images[..., None] * np.uint8(tint), labels), notes.append, init=source)
@@ -82,11 +85,11 @@ def test_an_nn_layer_drops_its_head_for_as_many_other_classes(tmp_path, install)
     assert same.keys() - other.keys() == {"layer.head.weight", "layer.head.bias"}
 
 
-def test_a_test_picture_that_the_first_model_trained_on_is_reported(tmp_path):
-    source = own_model(tmp_path, MODEL, pictures(200))
+def test_a_test_image_that_the_first_model_trained_on_is_reported(tmp_path):
+    source = own_model(tmp_path, MODEL, labelled_images(200))
     for seed, flatters in [(0, False), (1, True)]:
         notes = []
-        job_for(MODEL, pictures(200), notes.append, model=MODEL, init=source, seed=seed)
+        job_for(MODEL, labelled_images(200), notes.append, model=MODEL, init=source, seed=seed)
         assert any("was trained on" in note for note in notes) == flatters
 
 

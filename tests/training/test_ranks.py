@@ -65,7 +65,7 @@ def training(data, out, *more):
     return "train", "--model", MODEL, "--data", data, "--out", out, "--place=cpu", *more
 
 
-# 70 pictures in batches of 23 divide unevenly, and so do the 31 of the test split.
+# 70 images in batches of 23 divide unevenly, and so do the 31 of the test split.
 WITHOUT_NORM = "-M", "norm=false", "--epochs=2", "--batch-size=23", "--json"
 
 

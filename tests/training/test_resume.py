@@ -133,7 +133,7 @@ def test_changed_data_is_refused(tmp_path):
     with pytest.raises(PaddleCNNError, match=r"changed since the run began. It had 70 train"):
         train_here(tmp_path, splits(train=71))
     images, labels = DATA["train"]
-    with pytest.raises(PaddleCNNError, match="A picture or label differs"):
+    with pytest.raises(PaddleCNNError, match="An image or label differs"):
         train_here(tmp_path, DATA | {"train": (images, np.roll(labels, 1))})
 
 

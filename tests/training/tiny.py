@@ -1,4 +1,4 @@
-"""A tiny network with dropout and batch norm, pictures for it, and quick ways to train it."""
+"""A tiny network with dropout and batch norm, images for it, and quick ways to train it."""
 
 import itertools
 import time
@@ -19,7 +19,7 @@ def tiny(net, images, num_classes, *, norm: bool = True):
     return net.linear(net.dropout(net.flatten(x), 0.2), num_classes, name="head")
 
 
-def pictures(count, seed=0, classes=3):
+def labelled_images(count, seed=0, classes=3):
     """Noise, with a bright row that tells the class."""
     labels = np.arange(count) % classes
     images = np.random.default_rng(seed).integers(0, 160, (count, 8, 8), np.uint8)
@@ -29,7 +29,7 @@ def pictures(count, seed=0, classes=3):
 
 def splits(train=70, test=31, validation=0, classes=3):
     sizes = {"train": train, "test": test, "validation": validation}
-    return {k: pictures(n, seed, classes) for seed, (k, n) in enumerate(sizes.items()) if n}
+    return {k: labelled_images(n, seed, classes) for seed, (k, n) in enumerate(sizes.items()) if n}
 
 
 def write_npz(path, **sizes):
@@ -45,9 +45,9 @@ def train_here(out, data, network=tiny, stop_after=None, tell=lambda event: None
 
     It resumes if `out` has a checkpoint. `stop_after` asks it to stop after so many steps.
     """
-    from paddlecnn.backend.team import Team
+    from paddlecnn.backend.distributed.process_group import ProcessGroup
     from paddlecnn.training import checkpoint
-    from paddlecnn.training.options import parse_options
+    from paddlecnn.training.config import parse_options
     from paddlecnn.training.request import Problems, Request
     from paddlecnn.training.station import Station
     from paddlecnn.training.trainee import Trainee
@@ -59,7 +59,9 @@ def train_here(out, data, network=tiny, stop_after=None, tell=lambda event: None
         network, data, parse_options(options, saved and saved.options), saved, problems
     )
     problems.report()
-    station = Station(out, "cpu", Team(), 1, tell, lambda: next(steps) == stop_after, started)
+    station = Station(
+        out, "cpu", ProcessGroup(), 1, tell, lambda: next(steps) == stop_after, started
+    )
     return Trainee(request.job(tell), station).train()
 
 

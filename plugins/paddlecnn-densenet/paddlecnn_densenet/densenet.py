@@ -30,7 +30,7 @@ def densenet(
     depth: Annotated[int, "layers in all: 10, 16, 22 and so on"] = 40,
     growth: Annotated[int, "channels that each layer adds"] = 12,
 ) -> Tensor:
-    """DenseNet-BC for small pictures."""
+    """DenseNet-BC for small images."""
     if depth < 10 or (depth - 4) % 6:
         raise PaddleCNNError(f"depth must be 6n + 4, such as 40 or 100, not {depth}.")
     x = net.conv(images, 2 * growth, 3, padding="same", bias=False, name="stem")

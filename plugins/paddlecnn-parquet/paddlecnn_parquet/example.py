@@ -20,7 +20,7 @@ def write_example(folder: Path) -> Path:
 
 
 def write_shard(file: Path, labels: Sequence[int], names: Sequence[str] = COLOURS) -> None:
-    """A file of plain pictures, each in the colour that its class names."""
+    """A file of plain images, each in the colour that its class names."""
     cells = []
     for number, label in enumerate(labels):
         png = io.BytesIO()

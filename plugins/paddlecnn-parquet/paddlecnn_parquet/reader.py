@@ -1,6 +1,6 @@
 """Read the Parquet files that the `datasets` library writes and the Hugging Face hub serves.
 
-A picture is a struct of `bytes` and `path`. The schema's `huggingface` metadata says which column
+An image is a struct of `bytes` and `path`. The schema's `huggingface` metadata says which column
 is an `Image` and which a `ClassLabel`, and holds the class names.
 """
 
@@ -16,14 +16,14 @@ from paddlecnn_parquet.example import write_example
 from paddlecnn_parquet.files import by_split, parquet_files
 
 Row = tuple[bytes | Path, str, str]
-"""A picture, its class and its id."""
+"""An image, its class and its id."""
 
 
 @reader(recognises=lambda path: any(parquet_files(path)), example=write_example)
 def parquet(
     path: Path,
     *,
-    image: Annotated[str | None, "the column of pictures, if there are several"] = None,
+    image: Annotated[str | None, "the column of images, if there are several"] = None,
     label: Annotated[str | None, "the column of classes, if there are several"] = None,
 ) -> Dataset:
     """A Hugging Face image data set: a Parquet file, or a folder of them named by split."""
@@ -70,7 +70,7 @@ def _read(
             if names and value not in range(len(names)):
                 raise PaddleCNNError(f"{place} has label {value}, of only {len(names)} classes.")
             name = names[value] if names else str(value)
-            rows.append((_picture(row[image], file), name, place))
+            rows.append((_image(row[image], file), name, place))
         return names, rows, source.metadata.num_rows
 
 
@@ -92,7 +92,7 @@ def _column(
     return name
 
 
-def _picture(cell: Any, file: Path) -> bytes | Path:
+def _image(cell: Any, file: Path) -> bytes | Path:
     """The cell's bytes, or the file that it names. An empty one is reported as unreadable."""
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path")

@@ -37,7 +37,7 @@ def vision(
 
 @model(input=(1, 28, 28), data="mnist", layer=True)
 def lenet(input: tuple[int, int, int], num_classes: int) -> Any:
-    """Paddle's own LeNet, for 28-pixel pictures."""
+    """Paddle's own LeNet, for 28-pixel images."""
     from paddle.vision.models import LeNet
 
     from paddlecnn_vision.adapter import Adapter

@@ -1,4 +1,4 @@
-"""What Paddle's networks need in order to take any pictures and return logits alone."""
+"""What Paddle's networks need in order to take any images and return logits alone."""
 
 from typing import Any
 

@@ -63,7 +63,7 @@ def _samples(labels, shape=(8, 8)):
     return [Sample(np.full(shape, n, np.uint8), label, str(n)) for n, label in enumerate(labels)]
 
 
-def gives_valid_pictures():
+def gives_valid_images():
     return Dataset(["a", "b"], {"train": _samples([0, 1], shape=(8, 8, 7))})
 
 

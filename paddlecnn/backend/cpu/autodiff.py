@@ -1,0 +1,190 @@
+"""Reverse-mode differentiation while a program is built: each primitive records its own adjoint."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.versions import scale_channels, take_rows
+
+PADDING = -1
+"""The row number that selects zeros."""
+
+
+class Value:
+    """A tensor on the tape, or a view of one. It is `tracked` if a trainable parameter feeds it."""
+
+    def __init__(self, made: Variable, tracked: bool = False) -> None:
+        self.made = made
+        """The tensor in the shape that its op gave it."""
+        self.tracked = tracked
+        self.shape: list[int] = list(made.shape)
+        self.size = prod(self.shape)
+        self.source = self
+        self.transposed: Value | None = None
+        """The matrix of which this is the transpose, if that is how it was made."""
+        self.remake: Callable[[], Value] | None = None
+        """Computes the same values, for the backward pass to use in place of keeping these."""
+        self._reshapes = {tuple(self.shape): made}
+
+    def view(self, *shape: int) -> "Value":
+        """The same values in another shape. It adds no op until `variable` is needed."""
+        view = copy(self)
+        view.shape = _resolved(shape, self.size)
+        return view
+
+    @property
+    def variable(self) -> Variable:
+        if (shape := tuple(self.shape)) not in self._reshapes:
+            self._reshapes[shape] = paddle.reshape(self.made, self.shape)
+        return self._reshapes[shape]
+
+    def again(self) -> Variable:
+        """What the backward pass reads."""
+        return self.remake().view(*self.shape).variable if self.remake else self.variable
+
+
+Adjoint = Callable[[Variable], Variable]
+JointAdjoint = Callable[[list[Variable]], Sequence[Variable | None]]
+
+
+def _resolved(shape: Sequence[int], size: int) -> list[int]:
+    return [size // abs(prod(shape)) if side == -1 else side for side in shape]
+
+
+def reshaped(x: Variable, *shape: int) -> Variable:
+    """A reshape, unless it would change nothing."""
+    return Value(x).view(*shape).variable
+
+
+class Tape:
+    def __init__(self, session: Session) -> None:
+        self.constant = session.constant
+        self._steps: list[tuple[Sequence[Value], Sequence[Value], JointAdjoint]] = []
+
+    def record(self, result: Variable, *edges: tuple[Value, Adjoint]) -> Value:
+        """A result, with each input and the function that carries a gradient back to it."""
+
+        def adjoint(gradients: list[Variable]) -> list[Variable | None]:
+            return [back(gradients[0]) if x.tracked else None for x, back in edges]
+
+        return self.record_many([result], [x for x, _ in edges], adjoint)[0]
+
+    def record_many(
+        self, results: Sequence[Variable], inputs: Sequence[Value], adjoint: JointAdjoint
+    ) -> list[Value]:
+        tracked = any(x.tracked for x in inputs)
+        outputs = [Value(result, tracked) for result in results]
+        if tracked:
+            self._steps.append((outputs, inputs, adjoint))
+        return outputs
+
+    def gradients(self, output: Value, seed: Variable) -> dict[Value, Variable]:
+        """Add the backward pass to the program, and return the gradients of the leaves."""
+        found = {output.source: seed}
+        for outputs, inputs, adjoint in reversed(self._steps):
+            if outputs[0] not in found:
+                continue
+            arriving = [reshaped(found.pop(y), *y.shape) for y in outputs]
+            for x, gradient in zip(inputs, adjoint(arriving), strict=True):
+                if gradient is None or not x.tracked:
+                    continue
+                if x.source in found:
+                    found[x.source] = found[x.source] + reshaped(gradient, *found[x.source].shape)
+                else:
+                    found[x.source] = gradient
+        return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
+
+    def transpose(self, x: Value, *axes: int) -> Value:
+        moved = [axis for axis in axes if x.shape[axis] > 1]
+        if moved == sorted(moved):
+            return x.view(*(x.shape[axis] for axis in axes))
+        back = np.argsort(axes).tolist()
+        result = paddle.transpose(x.variable, list(axes))
+        return self.record(result, (x, lambda g: paddle.transpose(g, back)))
+
+    def flip(self, x: Value) -> Value:
+        """A matrix's transpose. Flipping back adds no op, and the plan drops any that is unused."""
+        if (first := x.source.transposed) and first.shape == x.shape[::-1]:
+            return first
+        result = self.transpose(x, 1, 0)
+        if result.source is result:
+            result.transposed = x
+        return result
+
+    def matmul(self, a: Value, b: Value, transpose_a: bool = False) -> Value:
+        """The product of two matrices, or of two equally long stacks of them."""
+
+        def to_a(g: Variable) -> Variable:
+            pair = (b.variable, g) if transpose_a else (g, b.variable)
+            return paddle.matmul(*pair, transpose_y=True)
+
+        def to_b(g: Variable) -> Variable:
+            return paddle.matmul(a.again(), g, transpose_x=not transpose_a)
+
+        result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
+        return self.record(result, (a, to_a), (b, to_b))
+
+    def mix(self, matrix: NDArray[Any], x: Value, slabs: int = 1) -> Value:
+        """A constant matrix times each slab of x, viewed with as many rows as it has columns."""
+        rows = x.view(*[slabs] * (slabs > 1), matrix.shape[1], -1)
+        result = paddle.matmul(self.constant(matrix), rows.variable)
+        return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
+
+    def select(self, x: Value, count: int, rows: NDArray[Any]) -> Value:
+        """The given rows of x, viewed as `count` rows. A row may repeat, or be PADDING."""
+        x = x.view(count, -1)
+        rows = rows.ravel()
+        if np.array_equal(rows, np.arange(count)):
+            return x
+        used = np.flatnonzero(rows != PADDING)
+
+        def scatter(g: Variable) -> Variable:
+            inverse = np.full(count, PADDING)
+            inverse[rows[used]] = used
+            if np.count_nonzero(inverse != PADDING) == len(used):  # No row repeats.
+                return self._rows(g, inverse)
+            # Padding's gradient is added to a spare row, which is then dropped.
+            spare = int(len(used) < len(rows))
+            zeros = paddle.zeros([count + spare, x.shape[1]], "float32")
+            targets = self.constant(np.where(rows == PADDING, count, rows)[:, None])
+            sums = paddle.scatter_nd_add(zeros, targets, g)
+            return paddle.split(sums, [count, 1])[0] if spare else sums
+
+        return self.record(self._rows(x.variable, rows), (x, scatter))
+
+    def _rows(self, x: Variable, rows: NDArray[Any]) -> Variable:
+        return take_rows(x, self.constant(np.where(rows == PADDING, x.shape[0], rows)))
+
+    def concat(self, parts: Sequence[Value], axis: int) -> Value:
+        if len(parts) == 1:
+            return parts[0]
+        sizes = [part.shape[axis] for part in parts]
+        result = paddle.concat([part.variable for part in parts], axis)
+        return self.record_many([result], parts, lambda g: paddle.split(g[0], sizes, axis))[0]
+
+    def scale_slabs(self, x: Value, factors: Value) -> Value:
+        """x[slabs, rows, channels] times factors[slabs, channels]."""
+        slabs, rows, _ = x.shape
+
+        def scaled(values: Variable) -> Variable:  # Copying them anew beats fetching a kept copy.
+            repeated = self._rows(factors.variable, np.arange(slabs).repeat(rows))
+            return values * reshaped(repeated, *x.shape)
+
+        def to_factors(g: Variable) -> Variable:
+            return paddle.matmul(self.constant(np.ones((1, rows))), g * x.again())
+
+        return self.record(scaled(x.variable), (factors, to_factors), (x, scaled))
+
+    def column_sums(self, x: Variable, factor: float = 1) -> Variable:
+        return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)
+
+    def add_bias(self, x: Value, bias: Value) -> Value:
+        ones, rows = self.constant(np.ones(bias.size)), x.view(-1, bias.size)
+        result = scale_channels(rows.variable, ones, bias.variable)
+        return self.record(result, (x, lambda g: g), (bias, self.column_sums))

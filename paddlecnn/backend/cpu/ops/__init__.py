@@ -1,0 +1,1 @@
+"""The tuned lowering's ops other than convolutions, each with its gradient."""

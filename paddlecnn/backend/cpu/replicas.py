@@ -1,0 +1,109 @@
+"""Lanes are programs that run side by side in one process, each on a part of the batch."""
+
+import threading
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import reduce
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.versions import call_python
+
+if TYPE_CHECKING:
+    from paddlecnn.backend.runtime.session import Session
+
+Feed = Mapping[str, NDArray[Any]]
+running = threading.local()
+"""Holds the `barrier` of the lane that this thread is running."""
+
+
+def parts(count: int, ways: int) -> list[slice]:
+    """So many rows, divided evenly. Joining neighbours in pairs gives half as many ways."""
+    return [slice(count * index // ways, count * (index + 1) // ways) for index in range(ways)]
+
+
+def sizes(count: int, ways: int) -> list[int]:
+    return [part.stop - part.start for part in parts(count, ways)]
+
+
+def total(terms: Sequence[Variable]) -> Variable:
+    return reduce(paddle.add, terms)
+
+
+class Division(NamedTuple):
+    """How a batch is divided among the cores."""
+
+    images: int
+    lanes: int = 1
+    threads_each: int = 1
+    """For the matrix products within a lane."""
+
+    @property
+    def shares(self) -> list[int]:
+        return sizes(self.images, self.lanes)
+
+    def deal(self, feed: Feed) -> list[dict[str, NDArray[Any]]]:
+        """Each lane's rows of each array."""
+        return [
+            {name: array[part] for name, array in feed.items()}
+            for part in parts(self.images, self.lanes)
+        ]
+
+
+@dataclass(frozen=True)
+class Lane:
+    """One lane, while its program is built. Every lane must make the same calls in one order."""
+
+    session: "Session"
+    division: Division
+    index: int = 0
+
+    @property
+    def count(self) -> int:
+        return self.division.lanes
+
+    @property
+    def images(self) -> int:
+        return self.division.shares[self.index]
+
+    def gather(self, name: str, x: Variable) -> list[Variable]:
+        """Every lane's x."""
+        if self.count == 1:
+            return [x]
+        self._post(name, x)
+        self._wait()
+        return self._posted(name, x)
+
+    def add_up(
+        self, tensors: Mapping[str, Variable], owners: Mapping[str, int]
+    ) -> dict[str, Variable]:
+        """The sums over the lanes, of the tensors that this lane owns."""
+        if self.count == 1:
+            return dict(tensors)
+        for name, x in tensors.items():
+            if owners[name] != self.index:
+                self._post(name, x)
+        self._wait()
+        mine = (name for name in tensors if owners[name] == self.index)
+        return {name: total(self._posted(name, tensors[name])) for name in mine}
+
+    def _post(self, name: str, x: Variable) -> None:
+        paddle.assign(x, self._box(name, x, self.index))
+
+    def _posted(self, name: str, own: Variable) -> list[Variable]:
+        return [own if i == self.index else self._box(name, own, i) for i in range(self.count)]
+
+    def _box(self, name: str, like: Variable, lane: int) -> Variable:
+        return self.session.variable(f"{name} {list(like.shape)} of lane {lane}", like.shape)
+
+    def _wait(self) -> None:
+        call_python(_wait_for_all, self.session.constant(np.zeros(1)))
+
+
+def _wait_for_all(token: Any) -> None:
+    with suppress(threading.BrokenBarrierError):  # The lane that broke it raises the cause.
+        running.barrier.wait()

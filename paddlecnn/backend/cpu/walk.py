@@ -1,0 +1,172 @@
+"""Walks a graph, and lowers each node for every tower of one lane."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from paddlecnn.backend.cpu import micro_batches
+from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
+from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.ops import arithmetic, pooling
+from paddlecnn.backend.cpu.ops.activations import activate
+from paddlecnn.backend.cpu.ops.normalization import BatchNormalizer, normalize_by_statistics
+from paddlecnn.backend.cpu.replicas import Lane, sizes
+from paddlecnn.backend.lowering.base import Lowered
+from paddlecnn.backend.lowering.plain import to_unit_range
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.graph import ops
+from paddlecnn.graph.graph import IMAGES, Node
+from paddlecnn.graph.rewrites import only_reader
+
+if TYPE_CHECKING:
+    from paddlecnn.backend.cpu.lowering import TunedLowering
+
+
+class Walk:
+    """The state of one lane's program while it is built."""
+
+    def __init__(
+        self, lowering: "TunedLowering", lane: Lane, feeds: Mapping[str, Variable]
+    ) -> None:
+        self.lowering, self.graph, self.lane, self.feeds = lowering, lowering.graph, lane, feeds
+        self.tape = Tape(lowering.session)
+        self.counts = micro_batches.tower_counts(
+            self.graph, lowering.methods, min(lane.division.shares)
+        )
+        self.parameters = {
+            name: Value(
+                lowering.session.variable(name, lowering.layout(parameter).shape),
+                tracked=lowering.training and parameter.trainable,
+            )
+            for name, parameter in self.graph.parameters.items()
+        }
+        self.maps: dict[tuple[str, int], Map] = {}
+        self.slices: dict[str, list[Variable]] = {}
+        self.filters: dict[str, Value] = {}
+        self.normalizers: dict[str, BatchNormalizer] = {}
+        self.late_biases: dict[str, Value] = {}
+
+    def lower(self) -> Lowered:
+        tape, graph = self.tape, self.graph
+        for node, tower, measures in micro_batches.schedule(
+            graph, self.counts, self.lowering.training
+        ):
+            y = self._measure(node, tower) if measures else self._lower(node, tower)
+            if bias := self.late_biases.get(node.name):
+                y = y.holding(tape.add_bias(y.value, bias))
+            self.maps[node.name, tower] = y
+        last = [self.maps[graph.output, tower] for tower in range(self.counts[graph.output])]
+        joined = tape.concat([tape.transpose(y.ordered(tape), 1, 2, 0) for y in last], 0)
+        output = joined.view(-1, *graph.shapes[graph.output])
+
+        def gradients(seed: Variable) -> dict[str, Variable]:
+            found = tape.gradients(output, seed)
+            return {name: found[p] for name, p in self.parameters.items() if p in found}
+
+        return Lowered(output.variable, gradients)
+
+    def _sizes(self, name: str, images: int) -> list[int]:
+        return sizes(images, self.counts[name])
+
+    def _own(self, node: Node) -> dict[str, Value]:
+        return {p.role: self.parameters[p.name] for p in self.graph.parameters_of(node)}
+
+    def _fed(self, name: str, tower: int) -> Map:
+        """A tower's part of a batch that is fed in NCHW order."""
+        batch, images_each = self.feeds[name], self._sizes(name, self.lane.images)
+        if name not in self.slices:
+            self.slices[name] = (
+                paddle.split(batch, images_each) if len(images_each) > 1 else [batch]
+            )
+        images = Value(reshaped(to_unit_range(self.slices[name][tower]), images_each[tower], -1))
+        channels, *sides = self.graph.shapes[name]
+        planes = self.tape.transpose(images, 1, 0).view(channels, -1)
+        return Map.in_order(self.tape.flip(planes), prod(sides), channels)
+
+    def _input(self, name: str, node: Node, tower: int) -> Map:
+        """What one tower of a node reads: one or more towers of its input, merged."""
+        size = self.counts[name] // self.counts[node.name]
+        keys = [(name, index) for index in range(tower * size, (tower + 1) * size)]
+        if name == IMAGES:
+            self.maps |= {key: self._fed(*key) for key in keys if key not in self.maps}
+        first = self.maps[keys[0]]
+        count, _, channels = first.value.shape
+        merged = self.tape.concat([self.maps[key].value.view(count, -1) for key in keys], 1)
+        return Map(merged.view(count, -1, channels), first.rows)
+
+    def _measure(self, node: Node, tower: int) -> Map:
+        assert isinstance(node.op, ops.BatchNorm)
+        if tower == 0:
+            each = [n for share in self.lane.division.shares for n in self._sizes(node.name, share)]
+            normalizer = BatchNormalizer(self.tape, self.lane, node.op, self._own(node), each)
+            self.normalizers[node.name] = normalizer
+        x = self._input(node.inputs[0], node, tower).compact(self.tape)
+        return x.holding(self.normalizers[node.name].measure(x.value))
+
+    def _lower(self, node: Node, tower: int) -> Map:
+        tape, own = self.tape, self._own(node)
+        if normalizer := self.normalizers.get(node.name):
+            if tower == 0:
+                normalizer.combine(node.name)
+            return self.maps[node.name, tower].holding(normalizer.apply(tower))
+        shapes, output = self.graph.input_shapes(node), self.graph.shapes[node.name]
+        if isinstance(node.op, ops.Free):
+            pixels = np.arange(own["weight"].shape[0])
+            rows = pixels.repeat(self._sizes(node.name, self.lane.images)[tower])
+            return Map.in_order(
+                tape.select(own["weight"], len(pixels), rows), len(pixels), output[0]
+            )
+        x, *_ = inputs = [self._input(name, node, tower) for name in node.inputs]
+        match node.op:
+            case ops.Conv():
+                self._schedule_bias(node, own)
+                return self.lowering.methods[node.name].convolve(tape, x, self._filters(node))
+            case ops.Linear():
+                self._schedule_bias(node, own)
+                return x.holding(tape.matmul(x.value.view(-1, x.channels), own["weight"]))
+            case ops.BatchNorm() as op:
+                return x.holding(normalize_by_statistics(x.value, op, own))
+            case ops.Dropout() if self.lowering.training:
+                pair = x, self._fed(node.name, tower)
+                return arithmetic.combine(tape, pair, [output, output], "multiply")
+            case ops.Dropout():
+                return x
+            case ops.Activation(function=function):
+                return x.holding(activate(tape, x.value, function))
+            case ops.Pool() as op:
+                return pooling.pool(tape, x, op, shapes[0], output)
+            case ops.GlobalAvgPool():
+                mean = pooling.mean_of_slabs(tape, x.compact(tape).value, len(x.rows))
+                return Map.in_order(mean, 1, x.channels)
+            case ops.Flatten():
+                flat = tape.transpose(x.ordered(tape).view(len(x.rows), -1), 1, 0)
+                return Map.in_order(flat, 1, output[0])
+            case ops.Affine() as op:
+                return x.holding(arithmetic.affine(tape, x.value, op))
+            case ops.Arithmetic(function=function):
+                return arithmetic.combine(tape, inputs, shapes, function)
+            case ops.Concat():
+                return arithmetic.concat_channels(tape, inputs)
+            case ops.Slice() as op:
+                return x.holding(arithmetic.slice_channels(tape, x.value, op))
+            case ops.Shuffle() as op:
+                return x.holding(arithmetic.shuffle_channels(tape, x.value, op))
+        raise NotImplementedError(f"The tuned lowering has no rule for {node.op}.")
+
+    def _filters(self, node: Node) -> Value:
+        """The stored filters, with the gradient of the computed ones, whose ops the plan drops."""
+        name = f"{node.name}.weight"
+        if name not in self.filters:
+            weight = self.filters[name] = self.parameters[name]
+            if pair := self.lowering.filters(self.tape, self.graph.parameters[name], weight):
+                self.filters[name] = self.tape.record(pair[1], (pair[0], lambda g: g))
+        return self.filters[name]
+
+    def _schedule_bias(self, node: Node, own: dict[str, Value]) -> None:
+        """max(x + b) = max(x) + b, and there are fewer values to add to after the pool."""
+        if "bias" in own:
+            reader = only_reader(self.graph, node)
+            pooled = reader and isinstance(reader.op, ops.Pool) and reader.op.reduce == "max"
+            self.late_biases[reader.name if reader and pooled else node.name] = own["bias"]

@@ -1,0 +1,1 @@
+"""Saves and runs inference models."""

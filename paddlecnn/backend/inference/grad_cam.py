@@ -1,0 +1,39 @@
+"""Grad-CAM (Selvaraju et al., 2017), as a static program on the plain lowering."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.lowering.plain import PlainLowering
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.graph.graph import IMAGES, Graph, Weights
+
+
+class GradCam:
+    """Weighs each channel of a layer's map by how much a class's score grows with it."""
+
+    def __init__(self, graph: Graph, weights: Weights, layer: str, place: str = "cpu") -> None:
+        self._session = Session(place)
+        self._session.write(weights)
+        (self._classes,) = graph.shapes[graph.output]
+        with self._session.building() as self._program:
+            images = paddle.static.data(IMAGES, [1, *graph.input], "float32")
+            images.stop_gradient = False  # Or a frozen layer's map would have no gradient.
+            target = paddle.static.data("target", [1, self._classes], "float32")
+            tensors = PlainLowering(graph, self._session).run(images)
+            logits, maps = tensors[graph.output], tensors[layer]
+            with warnings.catch_warnings():  # Paddle 3.3 warns of a call in its own backward pass.
+                warnings.filterwarnings("ignore", "Tensor do not have 'place'")
+                (gradient,) = paddle.static.gradients([logits], [maps], [target])
+            importance = paddle.mean(gradient, axis=[2, 3], keepdim=True)
+            self._heat = paddle.nn.functional.relu(paddle.sum(importance * maps, axis=1))
+
+    def __call__(self, image: NDArray[np.uint8], label: int) -> NDArray[np.float32]:
+        """The evidence for a class at each cell of the map, for one C x H x W image."""
+        # The score is the logit less the mean logit, as softmax ignores what all classes share.
+        target = np.full((1, self._classes), -1 / self._classes, np.float32)
+        target[0, label] += 1
+        feed = {IMAGES: np.asarray(image[None] / 255, np.float32), "target": target}
+        return np.asarray(self._session.run(self._program, feed, [self._heat])[0][0])

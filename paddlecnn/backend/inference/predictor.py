@@ -1,0 +1,51 @@
+"""Runs a saved inference model on Paddle's predictor."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.graph.graph import IMAGES
+
+_BATCH_VALUES = 1 << 20
+_MOST_IN_BATCH = 64
+
+
+class Predictor:
+    """Probabilities for uint8 (0..255) or float32 (0..1) NCHW images, any number at a time."""
+
+    def __init__(self, program: Path, place: str = "cpu", onednn: bool = False) -> None:
+        config = paddle.inference.Config(bytes(program), bytes(program.with_suffix(".pdiparams")))
+        if not settings.current.verbose:
+            config.disable_glog_info()
+        if place == "cpu":
+            settings.keep_freed_memory()
+            config.disable_gpu()
+            config.set_cpu_math_library_num_threads(settings.current.threads)
+            (config.enable_mkldnn if onednn else config.disable_mkldnn)()
+        else:
+            config.enable_use_gpu(256, int(place.partition(":")[2]))
+        self._predictor = paddle.inference.create_predictor(config)
+        self._input = self._predictor.get_input_handle(IMAGES)
+        self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
+
+    def __call__(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
+        most = max(1, min(_BATCH_VALUES // images[0].size, _MOST_IN_BATCH))
+        outputs = []
+        while len(images):
+            # Powers of two only, since oneDNN keeps a copy of the weights for each batch size.
+            size = 1 << (min(len(images), most).bit_length() - 1)
+            if 1.5 * size < len(images) and 2 * size <= most:  # Padding beats more small runs.
+                size *= 2
+            outputs.append(self._run(images[:size], size))
+            images = images[size:]
+        return np.concatenate(outputs)
+
+    def _run(self, images: NDArray[np.uint8 | np.float32], size: int) -> NDArray[np.float32]:
+        batch = images if len(images) == size else np.resize(images, (size, *images.shape[1:]))
+        scaled = batch / np.float32(255) if batch.dtype == np.uint8 else batch
+        self._input.copy_from_cpu(np.ascontiguousarray(scaled))
+        self._predictor.run()
+        return np.asarray(self._output.copy_to_cpu()[: len(images)])

@@ -1,0 +1,50 @@
+"""Chooses the lowering for a graph and a place."""
+
+from typing import Literal
+
+from paddlecnn.backend.cpu.lowering import TunedLowering
+from paddlecnn.backend.cpu.plan.session import PlannedSession
+from paddlecnn.backend.lowering.base import Factory, Lowering
+from paddlecnn.backend.lowering.mixed import MixedLowering
+from paddlecnn.backend.lowering.plain import PlainLowering
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.graph import ops
+from paddlecnn.graph.graph import Graph
+
+LoweringName = Literal["tuned", "plain", "mixed"]
+"""`mixed` is for a GPU's tensor cores. On a GPU, `tuned` is `plain` with cuDNN's autotuning."""
+
+
+def without_half(name: LoweringName) -> LoweringName:
+    """Evaluation is always in float32, so that a run reports the accuracy that `infer` has."""
+    return "tuned" if name == "mixed" else name
+
+
+def make_lowering(
+    graph: Graph,
+    place: str,
+    name: LoweringName,
+    *,
+    training: bool,
+    batch_size: int,
+    factory: Factory | None = None,
+) -> Lowering:
+    """A lowering in a session of its own. An `nn.Layer` is opaque, so it always runs plain."""
+    opaque = any(isinstance(node.op, ops.Layer) for node in graph.nodes)
+    if name == "tuned" and place == "cpu" and not opaque:
+        return TunedLowering(graph, PlannedSession(), training, batch_size)
+    session = Session(place)
+    if session.on_gpu and training:
+        _set_up_cudnn(name)
+    if name == "mixed" and not opaque:
+        return MixedLowering(graph, session, training)
+    return PlainLowering(graph, session, training, factory)
+
+
+def _set_up_cudnn(name: LoweringName) -> None:
+    flags = paddle.base.core.globals()
+    fast = name != "plain" and not flags["FLAGS_cudnn_deterministic"]
+    flags["FLAGS_cudnn_exhaustive_search"] = fast  # cuDNN times its algorithms on each new shape.
+    # In its other mode, Paddle transposes each batch norm's maps to NCHW and back.
+    flags["FLAGS_cudnn_batchnorm_spatial_persistent"] = fast and name == "mixed"

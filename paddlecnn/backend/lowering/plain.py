@@ -1,0 +1,129 @@
+"""The plain lowering: one standard Paddle op for each layer. It is the reference for the others."""
+
+from collections.abc import Callable, Mapping
+from math import prod
+
+import numpy as np
+
+from paddlecnn.backend.cpu.replicas import Lane
+from paddlecnn.backend.lowering.base import Factory, Lowered, Lowering
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.graph import ops
+from paddlecnn.graph.graph import IMAGES, Graph, Node
+
+F = paddle.nn.functional
+
+ACTIVATIONS: dict[str, Callable[[Variable], Variable]] = {
+    "relu": F.relu,
+    "relu6": F.relu6,
+    "gelu": F.gelu,
+    "silu": F.silu,
+    "sigmoid": F.sigmoid,
+    "tanh": paddle.tanh,
+    "hard_swish": F.hardswish,
+    "hard_sigmoid": lambda x: F.hardsigmoid(x, slope=1 / 6),
+}
+
+
+def to_unit_range(images: Variable) -> Variable:
+    """Float32 pixels in 0..1, from those or from uint8."""
+    if "uint8" in str(images.dtype).lower():
+        return paddle.scale(paddle.cast(images, "float32"), 1 / 255)
+    return images
+
+
+class PlainLowering(Lowering):
+    data_format = "NCHW"
+
+    def __init__(
+        self, graph: Graph, session: Session, training: bool = False, factory: Factory | None = None
+    ) -> None:
+        super().__init__(graph, session, training)
+        self.factory = factory
+
+    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
+        parameters = self.session.parameters(self.graph)
+        output = self.run(to_unit_range(images), masks)[self.graph.output]
+
+        def gradients(seed: Variable) -> dict[str, Variable]:
+            wanted = {name: p for name, p in parameters.items() if not p.stop_gradient}
+            found = paddle.static.gradients([output], list(wanted.values()), [seed])
+            return {
+                name: gradient
+                for name, gradient in zip(wanted, found, strict=True)
+                if gradient is not None and self.graph.parameters[name].trainable
+            }
+
+        return Lowered(output, gradients)
+
+    def run(self, images: Variable, masks: Mapping[str, Variable] = {}) -> dict[str, Variable]:
+        """Every node's output by name, for float32 images."""
+        parameters = self.session.parameters(self.graph)
+        tensors = {IMAGES: images}
+        for node in self.graph.nodes:
+            own = {p.role: parameters[p.name] for p in self.graph.parameters_of(node)}
+            inputs = [tensors[name] for name in node.inputs]
+            if isinstance(node.op, ops.Dropout):
+                tensors[node.name] = inputs[0] * masks[node.name] if self.training else inputs[0]
+            elif isinstance(node.op, ops.Free):
+                tensors[node.name] = self._for_each_image(own["weight"], images)
+            else:
+                tensors[node.name] = self._apply(node, inputs, own)
+        return tensors
+
+    def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
+        x = inputs[0]
+        shape = self.graph.shapes[node.name]
+        order = {"data_format": self.data_format} if len(shape) == 3 else {}
+        match node.op:
+            case ops.Conv(stride=stride, padding=padding, groups=groups):
+                weight, bias = own["weight"], own.get("bias")
+                return F.conv2d(x, weight, bias, stride, padding, groups=groups, **order)
+            case ops.Linear():
+                product = paddle.matmul(x, own["weight"], transpose_y=True)
+                return product + own["bias"] if "bias" in own else product
+            case ops.BatchNorm(momentum=momentum, epsilon=epsilon):
+                # Paddle 2.6 gives a gradient to both of these or to neither.
+                own["weight"].stop_gradient = own["bias"].stop_gradient = not self.training
+                return F.batch_norm(
+                    x, own["running_mean"], own["running_var"], own["weight"], own["bias"],
+                    self.training, momentum, epsilon, **order,
+                )  # fmt: skip
+            case ops.Pool(reduce="max") as pool:
+                return F.max_pool2d(x, pool.kernel, pool.stride, pool.padding, **order)
+            case ops.Pool() as pool:
+                return F.avg_pool2d(
+                    x, pool.kernel, pool.stride, pool.padding, exclusive=False, **order
+                )
+            case ops.GlobalAvgPool():
+                return F.adaptive_avg_pool2d(x, 1, **order)
+            case ops.Activation(function=function):
+                return ACTIVATIONS[function](x)
+            case ops.Affine(scale=(scale,), shift=(shift,)):
+                return paddle.scale(x, scale, shift)
+            case ops.Affine(scale=scales, shift=shifts):
+                by_channel = np.reshape([scales, shifts], (2, 1, -1) + (1,) * (len(shape) - 1))
+                return x * self.session.constant(by_channel[0]) + self.session.constant(
+                    by_channel[1]
+                )
+            case ops.Arithmetic(function=function):
+                return getattr(paddle, function)(*inputs)
+            case ops.Flatten():
+                return paddle.reshape(x, [-1, prod(shape)])
+            case ops.Concat():
+                return paddle.concat(inputs, axis=1)
+            case ops.Slice(start=start, stop=stop):
+                return paddle.slice(x, [1], [start], [stop])
+            case ops.Shuffle(groups=groups):
+                dealt = paddle.reshape(x, [-1, groups, shape[0] // groups, prod(shape[1:])])
+                return paddle.reshape(paddle.transpose(dealt, [0, 2, 1, 3]), [-1, *shape])
+        from paddlecnn.backend.lowering.nn_layer import lower_layer
+
+        return lower_layer(node, x, own, self.training, self.factory, self.graph.input)
+
+    def _for_each_image(self, weight: Variable, images: Variable) -> Variable:
+        """A parameter with the batch's own length, which is known only when the program runs."""
+        corners = paddle.slice(images, [1, 2, 3], [0, 0, 0], [1, 1, 1])
+        zeros = paddle.scale(paddle.reshape(corners, [-1] + [1] * len(weight.shape)), 0.0)
+        return zeros + paddle.reshape(weight, [1, *weight.shape])

@@ -1,0 +1,93 @@
+"""A scope of named tensors on one place, and the programs that share them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from hashlib import blake2b
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from paddlecnn.backend.cpu.replicas import Division, Feed, Lane
+from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.versions import flags, share_constants, static_mode
+from paddlecnn.graph.graph import Graph, Weights
+
+Program = Any
+Build = Callable[[Lane], Sequence[Variable]]
+"""Adds one lane's ops to the program that is being built, and says what to fetch."""
+Job = Callable[[Sequence[Feed]], list[list[NDArray[Any]]]]
+"""Takes a feed for each lane, and returns what each fetched."""
+SERIAL: dict[str, object] = {"FLAGS_new_executor_serial_run": True}
+
+
+class Session:
+    def __init__(self, place: str = "cpu") -> None:
+        index = place.partition(":")[2]
+        self.place = paddle.CUDAPlace(int(index)) if index else paddle.CPUPlace()
+        self.on_gpu = bool(index)
+        self.scope = paddle.static.Scope()
+        self.executor = paddle.static.Executor(self.place)
+        self._declared: dict[str, Variable] = {}
+
+    @contextmanager
+    def building(self) -> Iterator[Program]:
+        """Record a new program. Its start-up program never runs: `write` sets the tensors."""
+        # Ops that make a tensor from nothing would otherwise make it on the first GPU.
+        here = paddle.base.framework._dygraph_place_guard(self.place)
+        with static_mode(), here, paddle.utils.unique_name.guard():
+            program = paddle.static.Program()
+            with paddle.static.program_guard(program, paddle.static.Program()):
+                self._declared = {}
+                yield program
+            share_constants(program)
+
+    def variable(self, name: str, shape: Sequence[int], dtype: str = "float32") -> Variable:
+        """The scope's tensor of this name, in the program that is being built."""
+        if name not in self._declared:
+            zeros = paddle.nn.initializer.Constant(0)
+            variable = paddle.static.create_parameter(
+                list(shape), dtype, attr=paddle.ParamAttr(name=name), default_initializer=zeros
+            )
+            variable.stop_gradient = True
+            self._declared[name] = variable
+        return self._declared[name]
+
+    def constant(self, array: NDArray[Any]) -> Variable:
+        """A tensor that holds this array, as float32 or int64."""
+        array = np.ascontiguousarray(array, np.int64 if array.dtype.kind == "i" else np.float32)
+        digest = blake2b(array.data, digest_size=8).hexdigest()
+        name = "_".join(map(str, ["constant", array.dtype, *array.shape, digest]))
+        if name not in self._declared:
+            self.write({name: array})
+        return self.variable(name, array.shape, str(array.dtype))
+
+    def parameters(self, graph: Graph) -> dict[str, Variable]:
+        """The graph's parameters, in the shapes that the graph gives them."""
+        variables = {name: self.variable(name, p.shape) for name, p in graph.parameters.items()}
+        for name, variable in variables.items():
+            variable.stop_gradient = not graph.parameters[name].trainable
+        return variables
+
+    def write(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        for name, array in arrays.items():
+            self.scope.var(name).get_tensor().set(np.ascontiguousarray(array), self.place)
+
+    def read(self, names: Iterable[str]) -> Weights:
+        return {name: np.array(self.scope.find_var(name).get_tensor()) for name in names}
+
+    def run(self, program: Program, feed: Feed, fetch: Sequence[Variable]) -> list[NDArray[Any]]:
+        with static_mode(), flags({} if self.on_gpu else SERIAL):
+            paddle.base.core.set_num_threads(settings.current.threads)
+            return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
+
+    def prepare(self, build: Build, division: Division, alike: bool = False) -> Job:
+        """Build a program for each lane; Paddle's own executor runs a single one.
+
+        Lanes are `alike` if they never meet, so that those with equal shares need one build.
+        """
+        settings.keep_freed_memory()
+        with self.building() as program:
+            fetch = build(Lane(self, division))
+        return lambda feeds: [self.run(program, feeds[0], fetch)]

@@ -1,7 +1,0 @@
-"""The tuned CPU lowering: the same function as the plain one, from the ops that a CPU does well.
-
-Paddle's matrix products, row copies and same-shape arithmetic are fast on a CPU. Its convolutions,
-pools, broadcasts and most of its gradient kernels are not, and use one core. So this lowering
-writes both passes in the fast ops. Each core runs a lane, which takes its pictures a tower at a
-time. A tower's map is kept as [pixels, pictures, channels].
-"""

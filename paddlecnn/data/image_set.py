@@ -1,0 +1,169 @@
+"""A split that is ready for a network: in memory, in the cache, or decoded batch by batch."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from paddlecnn.data import cache
+from paddlecnn.data.arrays import ArraySamples
+from paddlecnn.data.dataset import Dataset, Sample, Source
+from paddlecnn.data.hashing import Hashes, row_hashes
+from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode, examine
+from paddlecnn.data.parallel import ordered_map
+from paddlecnn.errors import PaddleCNNError
+from paddlecnn.system import cache_folder
+
+Indices = NDArray[np.int64]
+Notify = Callable[[str], None]
+
+_MOST_ENLARGEMENT = 8  # Past this, resizing arrays for each batch beats filling the disk.
+
+
+@dataclass(frozen=True)
+class StreamedPixels:
+    samples: Sequence[Sample]
+    preprocessing: Preprocessing
+
+    def __getitem__(self, rows: Indices) -> NDArray[np.uint8]:
+        pixels = np.empty((len(rows), *self.preprocessing.input), np.uint8)
+        decoded = ordered_map(
+            lambda row: decode(self.samples[row].source, self.preprocessing), rows
+        )
+        for index, image in enumerate(decoded):
+            pixels[index] = image
+        return pixels
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Labelled images. A pickled copy has pixels and labels, but no ids or sources."""
+
+    pixels: NDArray[np.uint8] | cache.CachedPixels | StreamedPixels
+    samples: Sequence[Sample]
+    rows: Indices
+    """Where each image is in `pixels` and `samples`."""
+    labels: Indices
+    hashes: Hashes
+    peak: int = 0
+    """The brightest value in any 16-bit image."""
+    unreadable: Sequence[BadImage] = ()
+    """The samples that were left out."""
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, indices: ArrayLike | slice) -> NDArray[np.uint8]:
+        """A new uint8 N x C x H x W array of these images."""
+        chosen = indices if isinstance(indices, slice) else np.asarray(indices, np.int64)
+        return np.ascontiguousarray(self.pixels[self.rows[chosen]])
+
+    def source(self, index: int) -> Source:
+        return self.samples[int(self.rows[index])].source
+
+    @property
+    def ids(self) -> list[str]:
+        return [self.samples[row].id for row in self.rows]
+
+    @property
+    def groups(self) -> list[str | None]:
+        if isinstance(self.samples, ArraySamples):
+            return []
+        return [self.samples[row].group for row in self.rows]
+
+    def subset(self, chosen: Indices | NDArray[np.bool_]) -> "ImageSet":
+        return replace(
+            self, rows=self.rows[chosen], labels=self.labels[chosen], hashes=self.hashes[chosen]
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        pixels, rows = self.pixels, self.rows
+        # Pickle would make two more copies of an array that is not contiguous.
+        if isinstance(pixels, np.ndarray) and (
+            len(rows) < len(pixels) / 2 or not pixels.flags.c_contiguous
+        ):
+            pixels, rows = self.take(slice(None)), np.arange(len(rows))
+        return ImageSet, (pixels, (), rows, self.labels, self.hashes)
+
+
+def labels_of(samples: Sequence[Sample], dataset: Dataset) -> Indices:
+    if isinstance(samples, ArraySamples):
+        return samples.labels
+    valid = range(len(dataset.classes))
+    for sample in samples:
+        if not isinstance(sample.label, int | np.integer) or int(sample.label) not in valid:
+            raise PaddleCNNError(
+                f"The reader '{dataset.origin.reader}' gave {sample.id} the label {sample.label!r},"
+                f" which is not an index into its {len(valid)} classes."
+            )
+    return np.fromiter((sample.label for sample in samples), np.int64, len(samples))
+
+
+def load(
+    dataset: Dataset,
+    split: str,
+    preprocessing: Preprocessing,
+    notify: Notify,
+    chosen: Indices | None = None,
+) -> ImageSet:
+    """The readable images of a split, or of the chosen part of it."""
+    samples = dataset.splits[split]
+    if chosen is not None and isinstance(samples, ArraySamples):
+        samples = samples.subset(chosen)
+    elif chosen is not None:
+        samples = [samples[row] for row in chosen]
+    labels, rows = labels_of(samples, dataset), np.arange(len(samples))
+    if isinstance(samples, ArraySamples) and samples.images.dtype == np.uint8:
+        images, shape = samples.images, preprocessing.input
+        if images.shape[1:] in (shape, (1, *shape[1:])):
+            ready = np.broadcast_to(images, (len(images), *shape))
+            return ImageSet(ready, samples, rows, labels, row_hashes(images))
+        if math.prod(shape) > _MOST_ENLARGEMENT * images[0].size:
+            streamed = StreamedPixels(samples, preprocessing)
+            return ImageSet(streamed, samples, rows, labels, row_hashes(images))
+
+    key = ascii((dataset.origin, split, None if chosen is None else len(chosen)))
+    pixels, facts = _decoded(samples, preprocessing, key, notify)
+    hashes = row_hashes(samples.images) if isinstance(samples, ArraySamples) else facts["hash"]
+    unreadable = [_fault(samples[row], preprocessing) for row in rows[~facts["readable"]]]
+    image_set = ImageSet(
+        pixels, samples, rows, labels, hashes, int(facts["peak"].max()), unreadable
+    )
+    return image_set.subset(facts["readable"])
+
+
+def report_unreadable(images: ImageSet, split: str, notify: Notify) -> None:
+    """Name the images that were left out, and stop if they are many."""
+    bad = images.unreadable
+    if not bad:
+        return
+    total = len(images) + len(bad)
+    lines = [f"  {fault.name}: {fault.reason}" for fault in bad[:10]]
+    lines += ["  `paddlecnn data check` lists the rest."] * (len(bad) > 10)
+    summary = f"{len(bad):,} of the {total:,} {split} images cannot be read"
+    if not len(images) or len(bad) > max(3, total / 10):
+        raise PaddleCNNError("\n".join([f"{summary}. Mend or remove them:", *lines]))
+    notify("\n".join([f"{summary}, and are skipped:", *lines]))
+
+
+def _decoded(
+    samples: Sequence[Sample], preprocessing: Preprocessing, key: str, notify: Notify
+) -> tuple[cache.CachedPixels | StreamedPixels, cache.Facts]:
+    try:
+        return cache.cached(samples, preprocessing, key, notify)
+    except OSError as error:
+        notify(
+            f"The cache in {cache_folder()} cannot be used ({error.strerror}), so images are "
+            "decoded for every batch. Set PADDLECNN_CACHE to another folder for more speed."
+        )
+    rows = ordered_map(lambda sample: cache.decode_row(sample.source, preprocessing), samples)
+    facts = ((0, content, peak, pixels is not None) for pixels, content, peak in rows)
+    return StreamedPixels(samples, preprocessing), np.fromiter(facts, cache.FACTS, len(samples))
+
+
+def _fault(sample: Sample, preprocessing: Preprocessing) -> BadImage:
+    result = examine(sample.source, preprocessing)
+    return BadImage(sample.id, result.reason if isinstance(result, BadImage) else "it just changed")

@@ -1,0 +1,1 @@
+"""Turns one image, in any format, into the pixels that a network sees."""

@@ -1,0 +1,192 @@
+"""From any image to the pixels that a network sees. Training and prediction both come here."""
+
+import io
+import os
+import struct
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Annotated, Literal
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from paddlecnn.data.arrays import channels_last, whole_pixels
+from paddlecnn.data.dataset import Source
+from paddlecnn.data.files import find_images
+from paddlecnn.data.images import formats
+from paddlecnn.data.parallel import ordered_map
+from paddlecnn.errors import PaddleCNNError
+
+__all__ = [
+    "BadImage",
+    "Decoded",
+    "Preprocessing",
+    "decode",
+    "decode_many",
+    "examine",
+    "find_images",
+    "open_image",
+]
+
+Side = Annotated[int, msgspec.Meta(ge=1, le=9999)]
+
+# Shrinking by whole blocks is quick but coarse, so it stops at three times the size wanted.
+_HEADROOM = 3
+_LARGE_PIXELS = 16_000_000
+_one_large_image = threading.Lock()
+_ORIENTATION_TAG = 0x0112
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Preprocessing(msgspec.Struct, frozen=True):
+    """How an image becomes a network's input. It is saved with the model."""
+
+    input: tuple[Side, Side, Side]
+    """Channels (1 or 3), height and width."""
+    fit: Literal["stretch", "pad", "crop"] = "stretch"
+    """`pad` adds black to the right and below; `crop` keeps the centre."""
+    resample: Literal["lanczos", "bicubic"] = "bicubic"
+    depth: Annotated[int, msgspec.Meta(ge=8, le=16)] | None = None
+    """The bits in use in 16-bit files; None if the training set had no such file."""
+
+    def __post_init__(self) -> None:
+        if self.input[0] not in (1, 3):
+            raise ValueError(f"an input has 1 or 3 channels, not {self.input[0]}")
+
+
+class BadImage(PaddleCNNError):
+    """An image that cannot be read."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(name, reason)
+        self.name, self.reason = name, reason
+
+    def __str__(self) -> str:
+        return f"Cannot read {self.name}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Decoded:
+    pixels: NDArray[np.uint8]
+    size: tuple[int, int]
+    """The width and height in the file."""
+    peak: int
+    """The brightest value of a 16-bit image, else 0."""
+
+
+def decode(source: Source, preprocessing: Preprocessing) -> NDArray[np.uint8]:
+    """A path, a file's bytes, a Pillow image or an array, as uint8 C x H x W."""
+    result = examine(source, preprocessing)
+    if isinstance(result, BadImage):
+        raise result
+    return result.pixels
+
+
+def decode_many(
+    sources: Iterable[Source], preprocessing: Preprocessing
+) -> Iterator[NDArray[np.uint8] | BadImage]:
+    """Each source's pixels, or what is wrong with it: in order, on all cores, a few at a time."""
+    for result in ordered_map(lambda source: examine(source, preprocessing), sources):
+        yield result if isinstance(result, BadImage) else result.pixels
+
+
+def examine(source: Source, preprocessing: Preprocessing) -> Decoded | BadImage:
+    """Decode an image, and keep the facts about it that a whole set is judged by."""
+    channels, height, width = preprocessing.input
+    try:
+        with ExitStack() as stack:
+            image, size, peak = _upright(stack, source, max(height, width), preprocessing.depth)
+            pixels = np.asarray(_fitted(image, preprocessing)).reshape(height, width, channels)
+    except Exception as error:  # A damaged file can make a decoder raise nearly anything.
+        return _bad_image(source, error)
+    return Decoded(np.ascontiguousarray(pixels.transpose(2, 0, 1)), size, peak)
+
+
+def open_image(
+    source: Source, preprocessing: Preprocessing | None = None, longest: int = 1024
+) -> Image.Image:
+    """The whole image for people to look at: upright, RGB, and no larger than `longest`."""
+    try:
+        with ExitStack() as stack:
+            depth = preprocessing.depth if preprocessing else None
+            image = _upright(stack, source, longest // _HEADROOM + 1, depth)[0].convert("RGB")
+            image.thumbnail((longest, longest))
+    except Exception as error:
+        raise _bad_image(source, error) from error
+    image.info.clear()  # The orientation has been applied, and must not be again.
+    return image
+
+
+def _bad_image(source: Source, error: Exception) -> BadImage:
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    if isinstance(error, MemoryError):
+        return BadImage(name, "it does not fit in memory; scale it down")
+    return BadImage(name, getattr(error, "strerror", None) or str(error) or "it is damaged")
+
+
+def _upright(
+    stack: ExitStack, source: Source, side: int, depth: int | None
+) -> tuple[Image.Image, tuple[int, int], int]:
+    """The image in L or RGB, with enough detail for `side` pixels; its full size; its peak."""
+    file: IO[bytes] | None = None
+    if isinstance(source, str | os.PathLike | bytes):
+        file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
+        image: Image.Image = formats.open_image(stack.enter_context(file))
+    elif isinstance(source, Image.Image):
+        image = source
+    else:
+        values = whole_pixels(channels_last(np.asarray(source)[None])[0])
+        image, peak = formats.narrowed(values, depth)
+        return formats.flattened(image), image.size, peak
+
+    size, peak = image.size, 0
+    if file and image.format in ("JPEG", "MPO"):
+        image.draft(None, (side * _HEADROOM, side * _HEADROOM))
+    # A progressive JPEG is held at full size while it is decoded, whatever the scale asked for.
+    held = size if image.info.get("progressive") else image.size
+    if held[0] * held[1] > _LARGE_PIXELS:
+        stack.enter_context(_one_large_image)
+    if (wide := formats.wide_pixels(image, file)) is None:
+        plain = formats.flattened(image)
+    else:
+        plain, peak = formats.narrowed(wide, depth, image.info.get("transparency"))
+    image.load()  # First, since Pillow turns a TIFF itself as it loads, and then drops the tag.
+    turn = None
+    with suppress(SyntaxError, struct.error):  # Viewers show an image whose EXIF is damaged.
+        turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
+    return (plain if turn is None else plain.transpose(turn)), size, peak
+
+
+def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
+    channels, height, width = preprocessing.input
+    if channels == 1 and image.mode != "L":
+        image = image.convert("L")
+    size, box = (width, height), (0.0, 0.0, float(image.width), float(image.height))
+    scales = (width / image.width, height / image.height)
+    if preprocessing.fit == "pad":
+        size = (
+            max(1, round(image.width * min(scales))),
+            max(1, round(image.height * min(scales))),
+        )
+    elif preprocessing.fit == "crop":
+        left = max(0.0, (image.width - width / max(scales)) / 2)
+        top = max(0.0, (image.height - height / max(scales)) / 2)
+        box = (left, top, image.width - left, image.height - top)
+    resample = Image.Resampling[preprocessing.resample.upper()]
+    image = image.resize(size, resample, box, reducing_gap=_HEADROOM)
+    if size != (width, height):
+        image = image.crop((0, 0, width, height))  # Pillow fills what lies outside with black.
+    return image.convert("RGB") if channels == 3 and image.mode != "RGB" else image

@@ -1,0 +1,54 @@
+"""Joins concurrent requests into batches, and never makes a lone one wait."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import Executor
+
+import numpy as np
+from numpy.typing import NDArray
+
+MAX_BATCH = 32
+PATIENCE_SECONDS = 0.01
+
+Pixels = NDArray[np.uint8]
+Probabilities = NDArray[np.float32]
+
+
+class Batcher:
+    """A batch waits only for images that have arrived and are being decoded, and not for long."""
+
+    def __init__(self, classify: Callable[[Pixels], Probabilities], executor: Executor) -> None:
+        self._classify, self._executor = classify, executor
+        self._waiting: list[tuple[Pixels, asyncio.Future[Probabilities]]] = []
+        self._decoding: set[asyncio.Future[Pixels]] = set()
+        self._worker: asyncio.Task[None] | None = None
+
+    async def classify(self, decoding: asyncio.Future[Pixels]) -> Probabilities:
+        self._decoding.add(decoding)
+        try:
+            image = await decoding
+        finally:
+            self._decoding.remove(decoding)
+        answer: asyncio.Future[Probabilities] = asyncio.get_running_loop().create_future()
+        self._waiting.append((image, answer))
+        if self._worker is None or self._worker.done():
+            self._worker = asyncio.create_task(self._work())
+        return await asyncio.shield(answer)  # A caller that gives up must not spoil its batch.
+
+    async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
+        while self._waiting:
+            deadline = loop.time() + PATIENCE_SECONDS
+            while self._decoding and len(self._waiting) < MAX_BATCH and loop.time() < deadline:
+                await asyncio.wait(self._decoding, timeout=deadline - loop.time())
+                await asyncio.sleep(0)  # Let those that are done join the queue.
+            images, answers = zip(*self._waiting[:MAX_BATCH], strict=True)
+            del self._waiting[:MAX_BATCH]
+            try:
+                rows = await loop.run_in_executor(self._executor, self._classify, np.stack(images))
+            except Exception as error:
+                for answer in answers:
+                    answer.set_exception(error)
+            else:
+                for answer, row in zip(answers, rows, strict=True):
+                    answer.set_result(row)
