@@ -41,6 +41,7 @@ def train_as(channel, rank, folder):
 
 if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).parent.parent)
+    from training.ranks import train_as
 
     with store.serving() as port:
         ranks = [store.Rank(number, 2, 2, 0, port) for number in (0, 1)]
