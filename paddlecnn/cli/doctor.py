@@ -8,7 +8,7 @@ from paddlecnn.cli.console import say
 @click.command("doctor")
 @click.pass_context
 def command(context: click.Context) -> None:
-    """Test the install with a short training on each place, and say how to mend any fault."""
+    """Test the install with a short training on each place, and say how to fix any fault."""
     from paddlecnn.backend.runtime.installation import inspect
     from paddlecnn.doctor import examine
 

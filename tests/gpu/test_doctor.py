@@ -33,6 +33,7 @@ def test_a_paddle_that_does_not_import_gets_its_remedy(failure, tmp_path, monkey
     result = CliRunner().invoke(main, ["doctor"], catch_exceptions=False)
     assert result.exit_code == 1 and "FAULT" in result.stdout
     assert "pip uninstall -y paddlepaddle\n" in result.stdout and "paddlecnn[cpu]" in result.stdout
+    assert "paddlecnn doctor" not in result.stdout
 
 
 def test_both_wheels_are_removed_before_one_is_installed():

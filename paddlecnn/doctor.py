@@ -1,13 +1,13 @@
-"""Examines an install, and says how to mend it. Paddle runs only in workers, where it may crash."""
+"""Examines an install, and says how to fix it. Paddle runs only in workers, where it may crash."""
 
 import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from paddlecnn import __version__
+from paddlecnn.backend import probes
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.installation import Installation
-from paddlecnn.doctor import probes
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import usable_cores
 from paddlecnn.workers import call
@@ -38,15 +38,13 @@ def examine(installed: Installation) -> Iterator[Finding]:
     try:
         facts = call(probes.describe_paddle)
     except (PaddleCNNError, RuntimeError) as error:
-        # Its own advice is less exact than the remedy here.
-        cause = str(error).partition(". Install it")[0].partition("\nRun `paddlecnn doctor`")[0]
-        yield Finding("Paddle", cause, installed.remedy())
+        yield Finding("Paddle", str(error), installed.remedy())
         return
     yield Finding("Paddle", wheels or facts.version)
     kernels = settings.mkl_kernels()
     forced = f", with MKL told to use its {kernels} kernels" if kernels else ""
     yield Finding("CPU path", f"the tuned lowering{forced}")
-    yield _train("cpu", "tuned", installed.cpu_remedy())
+    yield _train("cpu", "float32", installed.cpu_remedy())
 
     if facts.cuda:
         yield Finding("CUDA", f"{facts.cuda}; cuDNN {facts.cudnn or 'is not loaded'}")
@@ -55,14 +53,14 @@ def examine(installed: Installation) -> Iterator[Finding]:
         if obstacle:  # Having no card is no fault.
             yield Finding(place, f"not usable: {obstacle}.", remedy if installed.cards else None)
             continue
-        yield _train(place, "tuned", remedy)
+        yield _train(place, "float32", remedy)
         if facts.tensor_cores[index]:
-            yield _train(place, "mixed", "Train with --precision float32.")
+            yield _train(place, "float16", "Train with --precision float32.")
 
 
-def _train(place: str, lowering: str, remedy: str) -> Finding:
-    topic = f"{place}, {'float16' if lowering == 'mixed' else 'float32'}"
+def _train(place: str, precision: str, remedy: str) -> Finding:
+    topic = f"{place}, {precision}"
     try:
-        return Finding(topic, call(probes.train_and_compare, place, lowering))
+        return Finding(topic, call(probes.train_and_compare, place, precision))
     except (PaddleCNNError, RuntimeError) as error:
         return Finding(topic, str(error), remedy)

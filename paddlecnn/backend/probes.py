@@ -1,7 +1,6 @@
-"""The doctor's questions for Paddle. The parent imports this too, so Paddle comes in late."""
+"""The checks that `doctor` runs in a worker. Importing this module does not import Paddle."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,28 +10,27 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor, build_graph
 from paddlecnn.graph.weights import initial_weights
 
-if TYPE_CHECKING:
-    from paddlecnn.backend.lowering.choice import LoweringName
-
 STEPS = 30
 
 
 @dataclass(frozen=True)
-class Facts:
+class PaddleFacts:
     version: str
     cuda: str | None
     cudnn: int | None
     obstacles: list[str | None]
-    """For each card, or for the first one that is not there."""
+    """Why each card cannot be used, or None. With no card, there is one entry that says so."""
     tensor_cores: list[bool]
 
 
-def describe_paddle() -> Facts:
-    from paddlecnn.backend.runtime.startup import paddle
-
+def describe_paddle() -> PaddleFacts:
+    try:
+        from paddlecnn.backend.runtime.startup import paddle
+    except PaddleCNNError as error:  # Keep only the cause, since `doctor` has more exact advice.
+        raise PaddleCNNError(f"cannot be imported: {error.__cause__ or 'not installed'}") from None
     cuda = paddle.is_compiled_with_cuda()
     cards = range(paddle.device.cuda.device_count() if cuda else 0)
-    return Facts(
+    return PaddleFacts(
         paddle.__version__,
         paddle.version.cuda() if cuda else None,
         devices.cudnn_version() if cuda else None,
@@ -41,11 +39,13 @@ def describe_paddle() -> Facts:
     )
 
 
-def train_and_compare(place: str, lowering: "LoweringName") -> str:
-    """Compare one step with the plain lowering's on the CPU, and then learn a batch by heart."""
+def train_and_compare(place: str, precision: str) -> str:
+    """Compare one step with the plain lowering's on the CPU, and then overfit one batch."""
+    from paddlecnn.backend.lowering.choice import LoweringName
     from paddlecnn.backend.train_step import TrainStep
     from paddlecnn.backend.trial import Trial
 
+    lowering: LoweringName = "mixed" if precision == "float16" else "tuned"
     graph, labels = build_graph(_network, (3, 16, 16), 4), np.arange(16) % 4
     images = np.random.default_rng(0).integers(0, 256, (16, *graph.input), np.uint8)
     weights = initial_weights(graph, 0)
