@@ -5,11 +5,23 @@ import os
 import shlex
 import subprocess
 import sys
+import warnings
 from importlib import metadata
 from pathlib import Path
 
 import platformdirs
 import psutil
+
+MAX_PIXELS = 250_000_000
+
+
+def allow_large_images() -> None:
+    """Let Pillow open a phone's 200 megapixels. This changes the process, so only ours call it."""
+    from PIL import Image
+
+    Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2  # Pillow refuses at twice its limit.
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Damaged EXIF tags.
 
 
 def usable_cores() -> int:

@@ -18,6 +18,7 @@ from dataclasses import dataclass
 from typing import IO, Any, TypeVar, cast
 
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.system import allow_large_images
 
 Result = TypeVar("Result")
 
@@ -147,6 +148,7 @@ def _serve() -> None:
     incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    allow_large_images()
     channel = Channel(incoming, outgoing, on_end=lambda: os._exit(1))
     try:
         function, arguments = channel.receive()

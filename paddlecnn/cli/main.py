@@ -63,6 +63,9 @@ def main() -> None:
     paddlecnn train --model speednet --data ./photos --out model_dir
     paddlecnn infer model_dir image.jpg
     """
+    from paddlecnn.system import allow_large_images
+
+    allow_large_images()
     if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows pipe cannot hold every class name.
         sys.stdout.reconfigure(errors="backslashreplace")
     atexit.register(gc.freeze)  # Collecting Paddle's objects on the way out takes 0.2 s.

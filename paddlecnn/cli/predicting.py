@@ -11,7 +11,8 @@ import click
 from paddlecnn.backend.runtime import settings
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note
-from paddlecnn.data.images.decoding import BadImage, find_images
+from paddlecnn.data.files import find_images
+from paddlecnn.data.images.decoding import BadImage
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import load
 

@@ -1,9 +1,6 @@
 """The training batches. Each is a function of the seed and its step, so a run resumes anywhere."""
 
-from collections import deque
-from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -12,7 +9,6 @@ from numpy.typing import NDArray
 from paddlecnn.data.augmentation import Augmentation, augment
 from paddlecnn.data.image_set import ImageSet, Indices
 
-Item = TypeVar("Item")
 Batch = tuple[NDArray[np.uint8], Indices]
 
 # Each use of the seed has a stream of its own; the dropout masks have 1.
@@ -73,15 +69,3 @@ def balanced(order: Indices, labels: Indices) -> Indices:
     classes = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
     share = -(-len(order) // len(classes))
     return np.concatenate([np.resize(rows, share) for rows in classes])
-
-
-def prefetched(make: Callable[[int], Item], steps: Iterable[int]) -> Generator[Item, None, None]:
-    """`make(step)` for each step, in a thread that keeps two ahead while the executor runs."""
-    with ThreadPoolExecutor(1) as pool:
-        coming: deque[Future[Item]] = deque()
-        for step in steps:
-            coming.append(pool.submit(make, step))
-            if len(coming) > 2:
-                yield coming.popleft().result()
-        for future in coming:
-            yield future.result()

@@ -97,7 +97,7 @@ def cached(
 def clear() -> int:
     """Delete the decoded images and unpacked archives, and return the bytes freed."""
     freed = 0
-    for kind in ("images", "unpacked"):
+    for kind in ("images", "unpacked", "features", "pictures"):  # The last is version 0.1's.
         for file in list((cache_folder() / kind).rglob("*")):
             if file.is_file() and file.suffix != ".lock":
                 freed += file.stat().st_size

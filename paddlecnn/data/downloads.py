@@ -1,10 +1,12 @@
 """The files of a published data set: found on this machine, or downloaded with a checksum."""
 
+import io
 import os
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import cache_folder
@@ -58,10 +60,16 @@ class Published:
         url = f"{host.rstrip('/')}/{self.route}/{file}"
         print(f"Downloading {url}", file=sys.stderr)
         pooch.get_logger().setLevel("WARNING")
-        downloader = pooch.HTTPDownloader(_Meter(self.largest), 1 << 16, timeout=_TIMEOUT_SECONDS)
+        fetch = pooch.HTTPDownloader(sys.stderr.isatty(), 1 << 16, timeout=_TIMEOUT_SECONDS)
+
+        def limited(url: str, path: str, _: object) -> None:
+            with _LimitedFile(path, "wb") as output:
+                output.largest = self.largest
+                fetch(url, output, None)
+
         try:
             # pooch writes to a temporary name, and keeps the file only if the checksum is right.
-            pooch.retrieve(url, self.files[file], file, folder, downloader=downloader)
+            pooch.retrieve(url, self.files[file], file, folder, downloader=limited)
         except (OSError, ValueError) as error:
             root = os.environ.get("PADDLECNN_DATA")
             place = Path(root or "$PADDLECNN_DATA", self.name)
@@ -84,26 +92,12 @@ def _cause(error: Exception) -> str:
     return str(error)
 
 
-class _Meter:
-    """A progress bar in pooch's terms, which also ends a download that has no end."""
+class _LimitedFile(io.FileIO):
+    """Ends a download that has no end."""
 
-    def __init__(self, largest: int) -> None:
-        self.largest, self.received, self.total = largest, 0, 0
+    largest: int
 
-    def update(self, count: int) -> None:
-        self.received += count
-        if max(self.received, self.total) > self.largest:
+    def write(self, chunk: Any) -> int:
+        if self.tell() + len(chunk) > self.largest:
             raise ValueError(f"it is larger than {self.largest:,} bytes")
-        if sys.stderr.isatty():
-            print(
-                f"\r{self.received / 1e6:,.0f} of {self.total / 1e6:,.0f} MB",
-                end="",
-                file=sys.stderr,
-            )
-
-    def reset(self) -> None:
-        self.received = 0
-
-    def close(self) -> None:
-        if sys.stderr.isatty():
-            print(file=sys.stderr)
+        return super().write(chunk)

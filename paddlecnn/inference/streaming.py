@@ -1,11 +1,9 @@
 """Decodes images in the background, while Paddle computes."""
 
 import threading
-from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from itertools import islice, takewhile
+from itertools import count, islice, takewhile
 from math import prod
 
 import numpy as np
@@ -13,6 +11,7 @@ from numpy.typing import NDArray
 
 from paddlecnn.data.dataset import Source
 from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode_many
+from paddlecnn.data.parallel import prefetched
 
 _BATCH_BYTES = 8 << 20
 _MOST_IN_BATCH = 512
@@ -30,20 +29,11 @@ def batch_size(preprocessing: Preprocessing) -> int:
 @contextmanager
 def decoding(sources: Iterable[Source], preprocessing: Preprocessing) -> Iterator[Iterator[Batch]]:
     """Batches in order. Decoding starts at once, and stays a bounded way ahead of their reader."""
-    pool, left, size = ThreadPoolExecutor(1), threading.Event(), batch_size(preprocessing)
+    left, size = threading.Event(), batch_size(preprocessing)
     decoded = decode_many(takewhile(lambda _: not left.is_set(), sources), preprocessing)
-
-    def next_batch() -> Batch:
-        return list(islice(decoded, size))
-
-    def batches() -> Iterator[Batch]:
-        while batch := pending.popleft().result():
-            pending.append(pool.submit(next_batch))
-            yield batch
-
-    pending = deque(pool.submit(next_batch) for _ in range(_BATCHES_AHEAD))
+    batches = prefetched(lambda _: list(islice(decoded, size)), count(), _BATCHES_AHEAD)
     try:
-        yield batches()
+        yield takewhile(bool, batches)
     finally:
         left.set()  # Or Ctrl-C would wait for a whole batch of large photos.
-        pool.shutdown(cancel_futures=True)
+        batches.close()

@@ -9,7 +9,8 @@ import numpy as np
 
 from paddlecnn.backend.lowering.choice import LoweringName
 from paddlecnn.backend.train_step import TrainStep
-from paddlecnn.data.batches import Batches, prefetched
+from paddlecnn.data.batches import Batches
+from paddlecnn.data.parallel import prefetched
 from paddlecnn.graph.graph import Weights
 from paddlecnn.results import EpochMetrics, StepMetrics
 from paddlecnn.training.checkpoint import BEST, Checkpoint, write_checkpoint

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.forward import Forward
-from paddlecnn.data.batches import prefetched
 from paddlecnn.data.image_set import ImageSet, Indices
+from paddlecnn.data.parallel import prefetched
 from paddlecnn.data.prepare import LEAST_VALIDATION
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.inference.engine import softmax

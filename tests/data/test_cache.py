@@ -89,6 +89,9 @@ def test_outdated_entries_go_and_the_rest_can_be_cleared(photos, tmp_path):
     assert len(list(tmp_path.glob("cache/images/*.pixels"))) == 1
     assert cache.clear() > 41 * 3 * 8 * 8
     assert cache.clear() == 0
+    for folder in ("pictures", "features"):
+        write(tmp_path / "cache" / folder / "entry", "12345")
+    assert cache.clear() == 10
 
 
 @pytest.mark.parametrize("fault", ["too small", "fills up", "is a file"])

@@ -1,5 +1,6 @@
 import io
 import pickle
+import subprocess
 import sys
 import zlib
 
@@ -9,13 +10,12 @@ import pytest
 from data.makers import TINY, encoded, noise, write
 from PIL import Image, ImageOps
 
+from paddlecnn.data.files import find_images
 from paddlecnn.data.images.decoding import (
     BadImage,
     Preprocessing,
     decode,
     decode_many,
-    examine,
-    find_images,
     open_image,
 )
 
@@ -168,18 +168,36 @@ def test_heic_is_read_or_names_its_extra(monkeypatch):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_a_bad_image_gets_its_reason(source, reason):
+def test_a_bad_image_gets_its_reason(source, reason, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", None)  # Our own limit holds without Pillow's.
     with pytest.raises(BadImage, match=reason) as caught:
         decode(source, TINY)
     assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
 
 
-@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
-def test_a_200_megapixel_photo_is_decoded():
-    photo = encoded(Image.new("L", (16320, 12240), 99), "jpeg")
-    result = examine(photo, GREY)
-    assert result.size == (16320, 12240)
-    assert (result.pixels == 99).all()
+def test_our_commands_read_a_200_megapixel_photo(cli, tmp_path):
+    write(tmp_path / "a/large.jpg", encoded(Image.new("L", (16320, 12240), 99), "jpeg"))
+    write(tmp_path / "b/small.png", encoded(Image.fromarray(IMAGE), "png"))
+    result = cli("data", "check", tmp_path)
+    assert "16320" in result.stdout and "Warning" not in result.stderr
+
+
+def test_a_host_program_keeps_its_own_guard_against_huge_images():
+    script = """if True:
+        import io, warnings, pytest
+        from PIL import Image
+        Image.MAX_IMAGE_PIXELS = 100
+        from paddlecnn.inference.classifier import BadImage, open_image
+        def png(side):
+            Image.new("L", (side, side)).save(file := io.BytesIO(), "png")
+            return file.getvalue()
+        with pytest.raises(BadImage, match="more than 200 pixels"):
+            open_image(png(15))
+        open_image(png(11))
+        assert Image.MAX_IMAGE_PIXELS == 100
+    """
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"DecompressionBombWarning" in result.stderr
 
 
 def test_the_three_fits():

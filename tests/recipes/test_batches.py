@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 
 from paddlecnn.data.augmentation import Augmentation
-from paddlecnn.data.batches import Batches, Batching, prefetched
+from paddlecnn.data.batches import Batches, Batching
 from paddlecnn.data.image_set import ImageSet
+from paddlecnn.data.parallel import prefetched
 
 
 def images_of(labels):

@@ -8,35 +8,23 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated
 
 import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from paddlecnn.choices import Fit, Resample
 from paddlecnn.data.arrays import channels_last, whole_pixels
 from paddlecnn.data.dataset import Source
-from paddlecnn.data.files import find_images
 from paddlecnn.data.images import formats
+from paddlecnn.data.images.resizing import HEADROOM, resized
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
 
-__all__ = [
-    "BadImage",
-    "Decoded",
-    "Preprocessing",
-    "decode",
-    "decode_many",
-    "examine",
-    "find_images",
-    "open_image",
-]
-
 Side = Annotated[int, msgspec.Meta(ge=1, le=9999)]
 
-# Shrinking by whole blocks is quick but coarse, so it stops at three times the size wanted.
-_HEADROOM = 3
 _LARGE_PIXELS = 16_000_000
 _one_large_image = threading.Lock()
 _ORIENTATION_TAG = 0x0112
@@ -56,9 +44,9 @@ class Preprocessing(msgspec.Struct, frozen=True):
 
     input: tuple[Side, Side, Side]
     """Channels (1 or 3), height and width."""
-    fit: Literal["stretch", "pad", "crop"] = "stretch"
+    fit: Fit = "stretch"
     """`pad` adds black to the right and below; `crop` keeps the centre."""
-    resample: Literal["lanczos", "bicubic"] = "bicubic"
+    resample: Resample = "bicubic"
     depth: Annotated[int, msgspec.Meta(ge=8, le=16)] | None = None
     """The bits in use in 16-bit files; None if the training set had no such file."""
 
@@ -109,7 +97,8 @@ def examine(source: Source, preprocessing: Preprocessing) -> Decoded | BadImage:
     try:
         with ExitStack() as stack:
             image, size, peak = _upright(stack, source, max(height, width), preprocessing.depth)
-            pixels = np.asarray(_fitted(image, preprocessing)).reshape(height, width, channels)
+            image = resized(image, preprocessing.input, preprocessing.fit, preprocessing.resample)
+            pixels = np.asarray(image).reshape(height, width, channels)
     except Exception as error:  # A damaged file can make a decoder raise nearly anything.
         return _bad_image(source, error)
     return Decoded(np.ascontiguousarray(pixels.transpose(2, 0, 1)), size, peak)
@@ -122,7 +111,7 @@ def open_image(
     try:
         with ExitStack() as stack:
             depth = preprocessing.depth if preprocessing else None
-            image = _upright(stack, source, longest // _HEADROOM + 1, depth)[0].convert("RGB")
+            image = _upright(stack, source, longest // HEADROOM + 1, depth)[0].convert("RGB")
             image.thumbnail((longest, longest))
     except Exception as error:
         raise _bad_image(source, error) from error
@@ -154,7 +143,7 @@ def _upright(
 
     size, peak = image.size, 0
     if file and image.format in ("JPEG", "MPO"):
-        image.draft(None, (side * _HEADROOM, side * _HEADROOM))
+        image.draft(None, (side * HEADROOM, side * HEADROOM))
     # A progressive JPEG is held at full size while it is decoded, whatever the scale asked for.
     held = size if image.info.get("progressive") else image.size
     if held[0] * held[1] > _LARGE_PIXELS:
@@ -168,25 +157,3 @@ def _upright(
     with suppress(SyntaxError, struct.error):  # Viewers show an image whose EXIF is damaged.
         turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
     return (plain if turn is None else plain.transpose(turn)), size, peak
-
-
-def _fitted(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
-    channels, height, width = preprocessing.input
-    if channels == 1 and image.mode != "L":
-        image = image.convert("L")
-    size, box = (width, height), (0.0, 0.0, float(image.width), float(image.height))
-    scales = (width / image.width, height / image.height)
-    if preprocessing.fit == "pad":
-        size = (
-            max(1, round(image.width * min(scales))),
-            max(1, round(image.height * min(scales))),
-        )
-    elif preprocessing.fit == "crop":
-        left = max(0.0, (image.width - width / max(scales)) / 2)
-        top = max(0.0, (image.height - height / max(scales)) / 2)
-        box = (left, top, image.width - left, image.height - top)
-    resample = Image.Resampling[preprocessing.resample.upper()]
-    image = image.resize(size, resample, box, reducing_gap=_HEADROOM)
-    if size != (width, height):
-        image = image.crop((0, 0, width, height))  # Pillow fills what lies outside with black.
-    return image.convert("RGB") if channels == 3 and image.mode != "RGB" else image

@@ -2,7 +2,6 @@
 
 import re
 import sys
-import warnings
 from typing import IO, Any
 
 import numpy as np
@@ -10,9 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile, UnidentifiedImageError
 
 from paddlecnn.data.arrays import whole_pixels
-from paddlecnn.system import install_command
+from paddlecnn.system import MAX_PIXELS, install_command
 
-MAX_PIXELS = 250_000_000
 # A fixed list, since some of Pillow's other formats start programs (EPS runs Ghostscript).
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "WEBP", "TIFF", "AVIF", "PSD")
 _HEIF = re.compile(rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)", re.DOTALL)
@@ -22,31 +20,34 @@ _OTHER_BYTE_ORDER = {
     "RGB;16N": "RGB;16B" if sys.byteorder == "little" else "RGB;16L",
 }
 
-# Pillow warns at its limit and refuses at twice that. Its default refuses a phone's 200 megapixels.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # Damaged EXIF tags.
-
 
 def open_image(file: IO[bytes]) -> ImageFile.ImageFile:
     """Read an image's header. The pixels follow when they are needed."""
     try:
-        return Image.open(file, formats=FORMATS)
-    except Image.DecompressionBombError:
-        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels; scale it down") from None
+        image = Image.open(file, formats=FORMATS)
+    except Image.DecompressionBombError:  # Pillow refuses at twice the limit where it warns.
+        limit = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise ValueError(f"it has more than {limit:,} pixels; scale it down") from None
     except UnidentifiedImageError:
-        file.seek(0)
-        start = file.read(12)
-    if not start:
+        image = _open_heif(file)
+    if image.width * image.height > MAX_PIXELS:
+        raise ValueError(f"it has more than {MAX_PIXELS:,} pixels; scale it down")
+    return image
+
+
+def _open_heif(file: IO[bytes]) -> ImageFile.ImageFile:
+    file.seek(0)
+    if not (start := file.read(12)):
         raise ValueError("the file is empty")
     if not _HEIF.match(start):
         raise ValueError(f"it is damaged, or none of {', '.join(FORMATS)} and HEIC")
     try:
-        from pillow_heif import register_heif_opener
+        from pillow_heif import HeifImageFile
     except ImportError:
         raise ValueError(f"HEIC needs the heif extra: {install_command('heif')}") from None
-    register_heif_opener()
-    return Image.open(file, formats=["HEIF"])
+    file.seek(0)
+    image: ImageFile.ImageFile = HeifImageFile(file)
+    return image
 
 
 def _raw_mode(image: Image.Image) -> object:
