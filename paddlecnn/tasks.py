@@ -25,7 +25,7 @@ class Task:
 
     def targets(self, labels: NDArray[Any], classes: int) -> Floats:
         """The probabilities that a perfect model would give."""
-        return np.equal.outer(labels, np.arange(classes)).astype(np.float32)
+        return np.asarray(np.equal.outer(labels, np.arange(classes)), np.float32)
 
     def evaluate(
         self, classes: Sequence[str], labels: NDArray[Any], probabilities: Floats

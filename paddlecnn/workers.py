@@ -123,7 +123,8 @@ class Worker(Channel):
         how = f"ended with status {status}"
         if -status in set(signal.Signals):
             how = f"was ended by {signal.Signals(-status).name}"
-            how += ", which often means that memory ran out" * (status == -9)
+            if status == -9:
+                how += ", which often means that memory ran out"
         with suppress(ValueError):  # The log is closed once nobody is listening.
             self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 2000))
             last = self._log.read().decode(errors="replace").strip().splitlines()[-6:]

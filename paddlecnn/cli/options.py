@@ -1,13 +1,19 @@
 """Options that several commands share."""
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable
+from types import UnionType
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, cast, get_args, get_origin
 
 import click
 from click.shell_completion import CompletionItem
 
+from paddlecnn.training.config import OPTION_TYPES, Help, flag
+
 if TYPE_CHECKING:
     from paddlecnn.registry.finder import Kind
+
+Command = Callable[..., Any]
 
 
 def _parse_shape(
@@ -49,27 +55,52 @@ def complete_data(
     return names or [CompletionItem(start, type="file")]
 
 
-input_shape = click.option(
-    "--input", metavar="CxHxW", callback=_parse_shape, help="The size that the network sees."
-)
-model_options = click.option(
-    "-M", "--model-option", "model_options", metavar="NAME=VALUE", multiple=True,
-    callback=_parse_pairs, help="An option of the model; `paddlecnn models NAME` lists them.",
-)  # fmt: skip
-data_options = click.option(
-    "-D", "--data-option", "data_options", metavar="NAME=VALUE", multiple=True,
-    callback=_parse_pairs, help="An option of the reader; `paddlecnn datasets NAME` lists them.",
-)  # fmt: skip
-fit = click.option(
-    "--fit",
-    type=click.Choice(["stretch", "pad", "crop"]),
-    help="How an image takes the network's shape.  [default: stretch]",
-)
-place = click.option(
-    "--place", default="auto", show_default=True, metavar="auto|cpu|gpu|gpu:N", help="Where to run."
-)
-threads = click.option(
-    "--threads", type=click.IntRange(min=1), help="CPU threads.  [default: one for each core]"
-)
+_PAIRS = {"multiple": True, "callback": _parse_pairs}
+_PARTICULARS: dict[str, dict[str, Any]] = {
+    "model": {"shell_complete": complete_model},
+    "data": {"shell_complete": complete_data},
+    "model_options": {"short": ["-M"], **_PAIRS},
+    "data_options": {"short": ["-D"], **_PAIRS},
+    "input": {"callback": _parse_shape},
+    "time": {"type": str},
+    "pretrained": {"is_flag": False, "flag_value": ""},
+    "place": {"default": "auto"},
+    "threads": {"type": click.IntRange(min=1)},
+}
+"""What an option's declared type does not tell click."""
+
+
+def from_config(name: str) -> Callable[[Command], Command]:
+    """The click option for a field of `TrainOptions`."""
+    spelling, about = flag(name), cast(Help, get_args(OPTION_TYPES[name])[-1])
+    default = f"  [default: {about.default}]" if about.default else ""
+    settings: dict[str, Any] = {"help": about.text + default, "metavar": about.metavar}
+    kind = get_args(OPTION_TYPES[name])[0]
+    if kind == bool | None:
+        spelling += f"/--no-{spelling[2:]}"
+    while get_origin(kind) in (Annotated, Union, UnionType):
+        kind = get_args(kind)[0]
+    if get_origin(kind) is Literal:
+        settings["type"] = click.Choice(get_args(kind))
+    elif kind is bool:
+        settings["is_flag"] = True
+    elif kind in (int, float):
+        settings["type"] = kind
+    settings |= _PARTICULARS.get(name, {})
+    return click.option(*settings.pop("short", []), spelling, name, **settings)
+
+
+def training_options(command: Command) -> Command:
+    for name in reversed(OPTION_TYPES):
+        command = from_config(name)(command)
+    return command
+
+
+input_shape = from_config("input")
+model_options = from_config("model_options")
+data_options = from_config("data_options")
+fit = from_config("fit")
+place = from_config("place")
+threads = from_config("threads")
+verbose = from_config("verbose")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-verbose = click.option("--verbose", is_flag=True, help="Show Paddle's own log lines.")

@@ -1,7 +1,9 @@
 """Load a model from its name, from FILE.py:FUNCTION, or from a function."""
 
 import runpy
-from collections.abc import Callable, Mapping
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -123,15 +125,25 @@ def factory_for(graph: Graph) -> LayerFactory | None:
     return factory
 
 
+@contextmanager
+def _importing_from(folder: Path) -> Iterator[None]:
+    """Let a model's file import its neighbours, as it could if it were run as a script."""
+    sys.path.insert(0, str(folder))
+    try:
+        yield
+    finally:
+        sys.path.remove(str(folder))
+
+
 def _from_file(spec: str, author: Author) -> Callable[..., Any]:
     file, _, name = (f"{spec}:" if spec.endswith(".py") else spec).rpartition(":")
     path = Path(file).expanduser()
     if not path.is_file():
         raise PaddleCNNError(f"There is no file {path}. Give a model as NAME or FILE.py:FUNCTION.")
-    with author.blamed():
+    with author.blamed(), _importing_from(path.absolute().parent):
         members = runpy.run_path(str(path), run_name=LOOSE_MODULE)
     if callable(function := members.get(name)):
-        return function  # type: ignore[no-any-return]
+        return _importing_from(path.absolute().parent)(function)  # type: ignore[no-any-return]
     own = [k for k, v in members.items() if getattr(v, "__module__", None) == LOOSE_MODULE]
     problem = f"has no function '{name}'.{did_you_mean(name, own)}" if name else "needs a function."
     raise PaddleCNNError(f"{path} {problem} Give FILE.py:FUNCTION; it defines {own or 'none'}.")

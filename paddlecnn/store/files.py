@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -50,16 +50,13 @@ def write_tensors(
         file.write(save(packed, dict(metadata) if metadata else None))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
+def read_tensors(
+    path: Path, only: Sequence[str] | None = None
+) -> tuple[dict[str, NDArray[Any]], dict[str, str]]:
     """The tensors and the metadata of a safetensors file."""
     with _opened(path) as file:
-        names = file.keys()
+        names = [name for name in file.keys() if only is None or name in only]  # noqa: SIM118
         return {name: file.get_tensor(name) for name in names}, file.metadata() or {}
-
-
-def read_metadata(path: Path) -> dict[str, str]:
-    with _opened(path) as file:
-        return file.metadata() or {}
 
 
 def describe_tensors(path: Path) -> dict[str, tuple[str, tuple[int, ...]]]:

@@ -1,17 +1,18 @@
 """`train`: oversees a run from the caller's process, which Paddle never enters."""
 
+import inspect
 import os
 import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
 from paddlecnn.backend.distributed.store import Rank, launched
 from paddlecnn.backend.runtime import settings
@@ -21,19 +22,22 @@ from paddlecnn.store.foreign import resume_command
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint, folder
 from paddlecnn.training.config import MACHINE_OPTIONS, TrainOptions, flag, parse_options
-from paddlecnn.training.crew import Crew, hired
 from paddlecnn.training.events import Diverged, Event, Listener, Progress, Stopped, in_words
-from paddlecnn.training.outcome import Outcome
+from paddlecnn.training.job import TrainedModel
 from paddlecnn.training.request import DataArgument, ModelArgument, Problems, Request
-from paddlecnn.training.worker import threads_for
+from paddlecnn.training.worker import WorkerPool, start_workers, threads_for
 from paddlecnn.training.writing import finish_model, write_reports
 
 if TYPE_CHECKING:
     from paddlecnn.inference.classifier import Classifier
 
+Parameters = ParamSpec("Parameters")
+
 
 @dataclass(frozen=True)
 class TrainResult:
+    """What `train` returns. `model` is the saved model, ready to predict."""
+
     model_dir: Path
     test_accuracy: float
     """With mirrored views, if they were asked for."""
@@ -57,6 +61,36 @@ def print_events(event: Event) -> None:
         print(printable(in_words(event)), file=sys.stderr)
 
 
+class _Arguments(TrainOptions, frozen=True):
+    """The options, and the further forms that they may take in Python."""
+
+    model: ModelArgument = None  # type: ignore[assignment]
+    data: DataArgument = None  # type: ignore[assignment]
+    out: str | os.PathLike[str] | None = None
+    resume: bool = False
+    listener: Listener | None = None
+    time: float | str | None = None  # type: ignore[assignment]
+    init: str | Path | None = None  # type: ignore[assignment]
+    pretrained: bool | str | Path = False  # type: ignore[assignment]
+
+
+def _with_keywords_of(
+    arguments: Callable[Parameters, object],
+) -> Callable[[Callable[..., TrainResult]], Callable[Parameters, TrainResult]]:
+    """Show type checkers, editors and `help` each option as a typed keyword."""
+
+    def declare(function: Callable[..., TrainResult]) -> Callable[Parameters, TrainResult]:
+        signature = inspect.signature(function)
+        own = {n: p for n, p in signature.parameters.items() if p.kind is not p.VAR_KEYWORD}
+        others = (p for n, p in inspect.signature(arguments).parameters.items() if n not in own)
+        every = [*own.values(), *(p.replace(kind=p.KEYWORD_ONLY) for p in others)]
+        vars(function)["__signature__"] = signature.replace(parameters=every)
+        return cast(Callable[Parameters, TrainResult], function)
+
+    return declare
+
+
+@_with_keywords_of(_Arguments)
 def train(
     model: ModelArgument = None,
     data: DataArgument = None,
@@ -68,9 +102,19 @@ def train(
 ) -> TrainResult:
     """Train a network, and write a model directory.
 
-    `model` is a plugin's name, FILE.py:FUNCTION or a function. `data` is a name, a path,
-    `(images, labels)`, a dict of such pairs by split, or a Dataset. The other keywords are the
-    options of `paddlecnn train`, with underscores. `listener` hears of notes, progress and epochs.
+    Args:
+        model: An installed model's name, "FILE.py:FUNCTION", or a builder function.
+        data: A path, a data set's name, `(images, labels)`, a dict of such pairs by split, or a
+            `Dataset`.
+        out: The model directory. By default, it is a new folder under `runs/`.
+        resume: Continue the unfinished run in `out`.
+        listener: A function that is called with each note, progress report and epoch. None
+            makes the run silent.
+        **options: The options of `paddlecnn train`, with underscores.
+
+    Example:
+        result = paddlecnn.train("speednet", "photos", out="model_dir", time="2m")
+        print(result.test_accuracy, result.model.predict("cat.jpg").label)
     """
     started = time.time()
     tell = listener or (lambda event: None)
@@ -88,42 +132,42 @@ def train(
         saved = checkpoint.read_checkpoint(path) if resume else None
         if saved:
             chosen = _resumed_options(given, saved.options)
-        problems, crew = Problems(), None
+        problems, pool = Problems(), None
         with problems.noted():
             settings.require_paddle()
             # Paddle's import takes a second, which the workers spend while the data is read.
-            crew = stack.enter_context(hired(chosen, path, started))
+            pool = stack.enter_context(start_workers(chosen, path, started))
         request = Request(model, data, chosen, saved, problems)
         places, advice = [], ""
-        if crew and chosen.place.startswith("gpu"):
+        if pool and chosen.place.startswith("gpu"):
             with problems.noted():
-                places = crew.places()
+                places = pool.places()
             advice = "" if places else _cpu_advice(request, data)
         problems.report(advice)
-        assert crew
+        assert pool
 
         job = request.job(tell)
-        tell(_place_note(places or crew.places(), chosen, crew.rank))
-        crew.send(job)
-        with _keeping_checkpoint(path), _stopping_on_signals(crew):
+        tell(_place_note(places or pool.places(), chosen, pool.rank))
+        pool.send(job)
+        with _keeping_checkpoint(path), _stopping_on_signals(pool):
             # A core is idle while the program is built. A thread keeps the events flowing.
             threading.Thread(target=import_module, args=["paddlecnn.reports.run"]).start()
-            while not isinstance(outcome := crew.receive(), Outcome):
-                tell(outcome)
+            while not isinstance(trained := pool.receive(), TrainedModel):
+                tell(trained)
             if leads:
-                write_reports(path, job, outcome)
+                write_reports(path, job, trained)
                 with suppress(EOFError):  # Meanwhile the worker has written the inference model.
-                    crew.receive()
-                finish_model(path, job, outcome)
+                    pool.receive()
+                finish_model(path, job, trained)
     return TrainResult(
         path,
-        outcome.test.accuracy,
-        outcome.single_view_accuracy,
-        outcome.validation_accuracy,
+        trained.test.accuracy,
+        trained.single_view_accuracy,
+        trained.validation_accuracy,
         chosen.mirror_views,
-        outcome.seconds,
-        outcome.test,
-        outcome.history,
+        trained.seconds,
+        trained.test,
+        trained.history,
     )
 
 
@@ -161,11 +205,12 @@ def _place_note(places: list[str], options: TrainOptions, rank: Rank) -> str:
     where = ", ".join(places)
     if places[0] == "cpu":
         threads = threads_for(options, rank)
-        where = f"cpu, {threads} thread{'s' * (threads > 1)}"
+        where = f"cpu, {threads} thread{'s' if threads > 1 else ''}"
     if rank.size > 1:
         where += f", in {'each' if rank.port else f'rank {rank.index}'} of {rank.size} processes"
-    settled = places[0] == "cpu" and options.place == "auto"
-    return f"Place: {where}{' (no usable GPU; --place gpu says why)' * settled}."
+    if places[0] == "cpu" and options.place == "auto":
+        where += " (no usable GPU; --place gpu says why)"
+    return f"Place: {where}."
 
 
 @contextmanager
@@ -184,7 +229,7 @@ def _keeping_checkpoint(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _stopping_on_signals(crew: Crew) -> Iterator[None]:
+def _stopping_on_signals(pool: WorkerPool) -> Iterator[None]:
     """Ctrl-C and SIGTERM ask the workers to save and stop. A second Ctrl-C does not wait."""
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -192,7 +237,7 @@ def _stopping_on_signals(crew: Crew) -> Iterator[None]:
 
     def stop(number: int, frame: object) -> None:
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        crew.send("stop")
+        pool.send("stop")
 
     before = {number: signal.signal(number, stop) for number in (signal.SIGINT, signal.SIGTERM)}
     try:

@@ -1,9 +1,12 @@
-"""A run's checkpoint: one safetensors file, with all but the tensors as JSON in its metadata."""
+"""A run's checkpoint: one safetensors file of its tensors, and of its record as JSON."""
 
 import json
+import time
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -12,33 +15,23 @@ from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.results import History
-from paddlecnn.store.files import describe_tensors, read_metadata, read_tensors, write_tensors
+from paddlecnn.store.files import describe_tensors, read_tensors, write_tensors
 from paddlecnn.store.limits import check_graph
-from paddlecnn.training.config import Positive, TrainOptions
-from paddlecnn.training.plan import Plan
+from paddlecnn.training.config import TrainOptions
+from paddlecnn.training.schedule import Plan, Position
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "checkpoint"
 FILE = f"{FOLDER}/state.safetensors"
 BEST = "@best"
 """Follows a parameter's name, for its value in the epoch that validated best."""
+RECORD = "(run)"
+"""The record's bytes are a tensor, since a file's header has a limit that a long run can pass."""
 
-
-class Position(msgspec.Struct, kw_only=True):
-    """How far a run has come."""
-
-    step: Annotated[int, msgspec.Meta(ge=0)] = 0
-    done: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.0
-    """The share of the schedule, by steps or by the clock."""
-    seconds: float = 0.0
-    history: History = msgspec.field(default_factory=History)
-    epoch_totals: tuple[float, int, int] = (0.0, 0, 0)
-    """This epoch's summed loss, right answers and images so far."""
-    best_score: float | None = None
-    best_epoch: int = 0
-    loss_scale: Positive | None = None
-    """Where mixed precision has found it."""
+CHECKPOINT_SECONDS = 180
+LAST_CHECKPOINT_SECONDS = 30
+SAVING_SHARE = 0.05
+"""An epoch's checkpoint is skipped if saving would take more than this share of the time."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -51,19 +44,39 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     position: Position
 
 
-def encode(checkpoint: Checkpoint) -> str:
-    return json.dumps(msgspec.to_builtins(checkpoint))  # Unlike msgspec, it can spell any path.
+class SaveTimer:
+    def __init__(self, started: float) -> None:
+        self._saved_at, self._saving_seconds = started, 0.0
+
+    def is_due(self, position: Position, epoch_over: bool) -> bool:
+        since = time.time() - self._saved_at
+        if since < CHECKPOINT_SECONDS and not epoch_over:
+            return False
+        if position.done >= 1:  # This checkpoint only guards the writing of the model.
+            return since > LAST_CHECKPOINT_SECONDS
+        return since * SAVING_SHARE > self._saving_seconds
+
+    @contextmanager
+    def saving(self) -> Iterator[None]:
+        began = time.time()
+        yield
+        self._saved_at = time.time()
+        self._saving_seconds = self._saved_at - began
 
 
-def decode(text: str | bytes) -> Checkpoint:
+def encode(checkpoint: Checkpoint) -> bytes:
+    return json.dumps(msgspec.to_builtins(checkpoint)).encode()  # msgspec refuses some paths.
+
+
+def decode(text: bytes) -> Checkpoint:
     return msgspec.convert(json.loads(text), Checkpoint)
 
 
 def write_checkpoint(out: Path, checkpoint: Checkpoint, tensors: Weights) -> None:
     run = encode(checkpoint)
-    metadata = {"format_version": str(FORMAT_VERSION), "run": run, "crc32": _crc(run, tensors)}
+    metadata = {"format_version": str(FORMAT_VERSION), "crc32": _crc(run, tensors)}
     try:
-        write_tensors(out / FILE, tensors, metadata)
+        write_tensors(out / FILE, tensors | {RECORD: np.frombuffer(run, np.uint8)}, metadata)
     except OSError as error:
         raise PaddleCNNError(
             f"Cannot write the checkpoint in {out}: {error.strerror}. Make room on that disk."
@@ -73,16 +86,17 @@ def write_checkpoint(out: Path, checkpoint: Checkpoint, tensors: Weights) -> Non
 def read_checkpoint(out: Path) -> Checkpoint:
     """The record, checked against the tensors' names and shapes."""
     path = out / FILE
-    metadata = read_metadata(path)
+    record, metadata = read_tensors(path, [RECORD])
     try:
         if (version := int(metadata["format_version"])) > FORMAT_VERSION:
             raise PaddleCNNError(
                 f"it has format version {version}, and this paddlecnn reads up to "
                 f"{FORMAT_VERSION}; upgrade paddlecnn"
             )
-        checkpoint = decode(metadata["run"])
+        checkpoint = decode(_take_record(record, metadata))
         check_graph(checkpoint.graph)
-        if describe_tensors(path) != _expected_tensors(checkpoint):
+        found = {name: kind for name, kind in describe_tensors(path).items() if name != RECORD}
+        if found != _expected_tensors(checkpoint):
             raise PaddleCNNError("its tensors are not those of its network")
     except (PaddleCNNError, msgspec.DecodeError, KeyError, ValueError, RecursionError) as error:
         raise PaddleCNNError(f"The checkpoint {path} cannot be used: {error}.") from None
@@ -91,13 +105,18 @@ def read_checkpoint(out: Path) -> Checkpoint:
 
 def read_state(out: Path) -> Weights:
     tensors, metadata = read_tensors(path := out / FILE)
-    if _crc(metadata["run"], tensors) != metadata.get("crc32"):
+    if _crc(_take_record(tensors, metadata), tensors) != metadata.get("crc32"):
         raise PaddleCNNError(f"The checkpoint {path} is damaged: its checksum is wrong.")
     return tensors
 
 
-def _crc(run: str, tensors: Weights) -> str:
-    crc = zlib.crc32(run.encode())
+def _take_record(tensors: Weights, metadata: dict[str, str]) -> bytes:
+    """Format version 1 has the record in the metadata."""
+    return tensors.pop(RECORD).tobytes() if RECORD in tensors else metadata["run"].encode()
+
+
+def _crc(run: bytes, tensors: Weights) -> str:
+    crc = zlib.crc32(run)
     for name in sorted(tensors):
         crc = zlib.crc32(np.ascontiguousarray(tensors[name]).data, crc)
     return f"{crc:08x}"

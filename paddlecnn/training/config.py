@@ -1,67 +1,100 @@
-"""What a user may ask of a run. None leaves the choice to the recipe."""
+"""The training options. Each is declared here once, for the command line and for `train()`."""
 
 import os
 import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
-import numpy as np
 
 from paddlecnn.backend.runtime.devices import check_place_name
-from paddlecnn.data.images.decoding import Side
+from paddlecnn.choices import Fit
 from paddlecnn.errors import UsageError, did_you_mean
 
 Count = Annotated[int, msgspec.Meta(ge=1, le=10**9)]
 Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
+Side = Annotated[int, msgspec.Meta(ge=1, le=9999)]
 
 MACHINE_OPTIONS = ("place", "processes", "threads", "lowering", "precision", "verbose")
 """These say where a run happens and not what it computes, so a resumed run may change them."""
 
 
+class Help(NamedTuple):
+    text: str
+    default: str = ""
+    metavar: str | None = None
+
+
+# fmt: off
 class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The keywords of `paddlecnn.train`; `paddlecnn train --help` describes each."""
+    """None leaves a choice to the recipe."""
 
-    model: str | None = None
-    data: str | None = None
-    model_options: dict[str, Any] = {}
-    data_options: dict[str, Any] = {}
-    input: tuple[Side, Side, Side] | None = None
-    fit: Literal["stretch", "pad", "crop"] | None = None
-    limit: Annotated[int, msgspec.Meta(ge=2)] | None = None
-    validation: Share | None = None
+    model: Annotated[str | None, Help(
+        "A name from `paddlecnn models`, or FILE.py:FUNCTION.", metavar="NAME")] = None
+    data: Annotated[str | None, Help(
+        "A folder or file of images, a name from `paddlecnn datasets`, or NAME:PATH.",
+        "the model's own", "DATA")] = None
+    model_options: Annotated[dict[str, Any], Help(
+        "An option of the model. `paddlecnn models NAME` lists them.", metavar="NAME=VALUE")] = {}
+    data_options: Annotated[dict[str, Any], Help(
+        "An option of the reader. `paddlecnn datasets NAME` lists them.", "", "NAME=VALUE")] = {}
+    input: Annotated[tuple[Side, Side, Side] | None, Help(
+        "The size that the network sees.", metavar="CxHxW")] = None
+    fit: Annotated[Fit | None, Help("How an image takes the network's shape.", "stretch")] = None
+    limit: Annotated[Annotated[int, msgspec.Meta(ge=2)] | None, Help(
+        "Train on N images. The other splits shrink too.", metavar="N")] = None
+    validation: Annotated[Share | None, Help(
+        "The share to set aside for choices, or 0.", "a tenth, at most 1,000", "SHARE")] = None
 
-    recipe: Literal["auto", "tutorial"] = "auto"
-    epochs: Count | None = None
-    time: Positive | None = None
-    patience: Count | None = None
-    batch_size: Count | None = None
-    optimizer: Literal["muon", "adamw", "sgd"] | None = None
-    lr: Positive | None = None
-    label_smoothing: Share | None = None
-    augment: Literal["none", "light", "strong"] | None = None
-    mirror: bool | None = None
-    balance: bool | None = None
-    mirror_views: bool = False
-    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32)] = 0
+    recipe: Annotated[Literal["auto", "tutorial"], Help(
+        "Settings fitted to the job, or those of the network's tutorial.", "auto")] = "auto"
+    epochs: Annotated[Count | None, Help("Passes over the training images.")] = None
+    time: Annotated[Positive | None, Help("Fit the whole run into this time.", metavar="5m")] = None
+    patience: Annotated[Count | None, Help(
+        "Stop after N epochs with no better validation.", metavar="N")] = None
+    batch_size: Annotated[Count | None, Help("Images in each step.")] = None
+    optimizer: Annotated[Literal["muon", "adamw", "sgd"] | None, Help(
+        "muon leaves some weights to AdamW.")] = None
+    lr: Annotated[Positive | None, Help(
+        "The peak learning rate. The other layers' rates change in proportion.")] = None
+    label_smoothing: Annotated[Share | None, Help(
+        "Spread this share of each label over all classes.", metavar="SHARE")] = None
+    augment: Annotated[Literal["none", "light", "strong"] | None, Help(
+        "How much to vary the images.")] = None
+    mirror: Annotated[bool | None, Help(
+        "Whether an image keeps its label when it is flipped left to right.",
+        "only if the reader says so")] = None
+    balance: Annotated[bool | None, Help("Draw each class equally often.", "if skewed")] = None
+    mirror_views: Annotated[bool, Help("Test and predict with each flipped image as well.")] = False
+    seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32), Help("Sets every random draw.", "0")] = 0
 
-    pretrained: bool | str = False
-    init: str | None = None
-    fine_tune: Literal["auto", "head", "all"] | None = None
+    pretrained: Annotated[bool | str, Help(
+        "Start from ImageNet weights, or from a .safetensors file.", metavar="[FILE]")] = False
+    init: Annotated[str | None, Help("Start from a model of your own.", metavar="MODEL_DIR")] = None
+    fine_tune: Annotated[Literal["auto", "head", "all"] | None, Help(
+        "Which of those weights train.", "the head, then all if it scores poorly")] = None
 
-    place: str = "auto"
-    processes: Annotated[int, msgspec.Meta(ge=1, le=64)] = 1
-    threads: Annotated[int, msgspec.Meta(ge=1, le=1024)] | None = None
-    lowering: Literal["tuned", "plain"] = "tuned"
-    precision: Literal["auto", "float32", "float16"] = "auto"
-    verbose: bool = False
+    place: Annotated[str, Help("Where to run.", "auto", "auto|cpu|gpu|gpu:N")] = "auto"
+    processes: Annotated[int, msgspec.Meta(ge=1, le=64), Help(
+        "Divide each batch among N GPUs, or N CPU processes.", metavar="N")] = 1
+    threads: Annotated[Annotated[int, msgspec.Meta(ge=1, le=1024)] | None, Help(
+        "CPU threads.", "one for each core")] = None
+    lowering: Annotated[Literal["tuned", "plain"], Help(
+        "plain uses Paddle's standard layers.")] = "tuned"
+    precision: Annotated[Literal["auto", "float32", "float16"], Help(
+        "The precision of a GPU's training steps.", "float16 on a card with tensor cores")] = "auto"
+    verbose: Annotated[bool, Help("Show Paddle's own log lines.")] = False
+    # fmt: on
 
     @property
     def weights_file(self) -> Path | None:
         return Path(self.pretrained) if isinstance(self.pretrained, str) else None
+
+
+OPTION_TYPES = {field.name: field.type for field in msgspec.structs.fields(TrainOptions)}
 
 
 def flag(name: str) -> str:
@@ -70,15 +103,15 @@ def flag(name: str) -> str:
 
 def parse_options(given: Mapping[str, Any], base: TrainOptions | None = None) -> TrainOptions:
     """Check the given options, and lay them over `base` or over the defaults."""
-    types = {field.name: field.type for field in msgspec.structs.fields(TrainOptions)}
     values = {}
     for name, value in given.items():
-        if name not in types:
-            raise UsageError(f"There is no option '{name}'.{did_you_mean(name, types)}")
+        if name not in OPTION_TYPES:
+            raise UsageError(f"There is no option '{name}'.{did_you_mean(name, OPTION_TYPES)}")
         if name == "time" and isinstance(value, str):
             value = _seconds(value)
         try:
-            values[name] = msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), types[name])
+            plain = msgspec.to_builtins(value, enc_hook=_plain)
+            values[name] = msgspec.convert(plain, OPTION_TYPES[name])
         except (msgspec.ValidationError, TypeError) as error:
             raise UsageError(f"{flag(name)} cannot be {value!r}. {error}.") from None
     options = msgspec.structs.replace(base or TrainOptions(), **values)
@@ -86,10 +119,9 @@ def parse_options(given: Mapping[str, Any], base: TrainOptions | None = None) ->
     return options
 
 
-def _plain(value: object) -> object:
-    if isinstance(value, np.generic):
-        return value.item()
-    return os.fspath(value)  # type: ignore[call-overload]  # Anything else is a TypeError.
+def _plain(value: Any) -> object:
+    """A NumPy number or a path. Anything else is a TypeError."""
+    return value.item() if hasattr(value, "item") else os.fspath(value)
 
 
 def _seconds(text: str) -> float:
@@ -108,7 +140,7 @@ def _check_together(options: TrainOptions) -> None:
     if options.input and options.input[0] not in (1, 3):
         raise UsageError(f"--input must have 1 or 3 channels, not {options.input[0]}.")
     if options.init and options.pretrained:
-        raise UsageError("--init and --pretrained both give the first weights. Choose one.")
+        raise UsageError("--init and --pretrained both give the initial weights. Choose one.")
     if options.init and (options.model_options or options.input):
         raise UsageError("--init keeps that model's network, so leave out -M and --input.")
     if options.fine_tune and not (options.init or options.pretrained):

@@ -1,32 +1,27 @@
-"""Gathers what a worker needs, in the parent and without Paddle: images, network and weights."""
+"""What a worker is sent, where it runs, and what it sends back."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from paddlecnn.data.dataset import Dataset
-from paddlecnn.data.image_set import Notify
-from paddlecnn.data.images.decoding import Preprocessing
-from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
-from paddlecnn.data.record import unpacked
-from paddlecnn.errors import PaddleCNNError, UsageError
-from paddlecnn.graph import ops
-from paddlecnn.graph.declarations import Pretrained, Tutorial
+from paddlecnn.data.prepare import PreparedData
+from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.registry.models import LayerFactory, LoadedModel, factory_for
-from paddlecnn.store.limits import check_graph
-from paddlecnn.store.model_dir import ModelRecord
-from paddlecnn.store.pretrained import load_pretrained
-from paddlecnn.training.checkpoint import Checkpoint
+from paddlecnn.registry.models import LayerFactory
+from paddlecnn.results import Evaluation, History
+from paddlecnn.tasks import SINGLE_LABEL, Task
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.inputs import choose_input, has_colour
+from paddlecnn.training.events import Listener
+
+if TYPE_CHECKING:
+    from paddlecnn.backend.distributed.process_group import ProcessGroup
 
 SAMPLE_VALUES = 3_000_000
-"""This many pixel values are plenty for the data's mean, deviation and whitening."""
+"""This many pixel values are plenty for the data's mean, std and whitening."""
 
 
 @dataclass(frozen=True)
@@ -41,133 +36,41 @@ class Job:
     tutorial: Tutorial | None = None
     factory: LayerFactory | None = None
     resumed: bool = False
+    task: Task = SINGLE_LABEL
 
 
-def job_for_model(
-    model: LoadedModel, dataset: Dataset, options: TrainOptions, notify: Notify
-) -> Job:
-    tutorial = model.info.tutorial if options.recipe == "tutorial" else None
-    check_trainable(dataset)
-    shape = options.input or choose_input(model, dataset, bool(options.pretrained))
-    graph = model.build(shape, len(dataset.classes))
-    check_graph(graph)
-    weights = {}
-    if options.pretrained:
-        weights = load_pretrained(model.info.pretrained, options.weights_file, graph)
-        if graph.head:  # It was made for other classes, even if there are as many.
-            weights = _without_head(weights, graph)
-
-    fit = options.fit or (tutorial.fit if tutorial else "stretch")
-    resample = tutorial.resample if tutorial else "bicubic"
-    data = _prepare(dataset, Preprocessing(shape, fit, resample), options, notify)
-    if tutorial:
-        black, white = tutorial.pixels
-        mean, deviation = [-black / (white - black)], [1 / (white - black)]
-    elif options.pretrained:
-        declared = model.info.pretrained or Pretrained("")
-        mean, deviation = (
-            list(values) if shape[0] == 3 else [sum(values) / 3]
-            for values in (declared.mean, declared.deviation)
-        )
-    else:
-        sample = sample_images(data).transpose(1, 0, 2, 3).reshape(shape[0], -1)
-        mean = (sample.mean(axis=1) / 255).tolist()
-        deviation = np.maximum(sample.std(axis=1) / 255, 0.01).tolist()
-    origin = {"model": model.name, "model_options": model.options, "plugin": model.distribution}
-    graph = graph.normalized(mean, deviation)
-    return Job(options, data, graph, origin, weights, tutorial, model.factory)
+@dataclass(frozen=True)
+class WorkerContext:
+    out: Path
+    place: str
+    group: "ProcessGroup"
+    neighbours: int
+    """How many ranks share this machine's memory, counting this one."""
+    tell: Listener
+    asked_to_stop: Callable[[], bool]
+    started: float
+    """When this command began, by `time.time`."""
 
 
-def job_from_directory(
-    record: ModelRecord, weights: Weights, dataset: Dataset, options: TrainOptions, notify: Notify
-) -> Job:
-    """Start from one of the user's own models, with a new head if the classes differ."""
-    origin = {key: record.provenance.get(key) for key in ("model", "model_options", "plugin")}
-    if options.model and Path(options.model).name != origin["model"]:
-        raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
-    graph = record.graph
-    if tuple(dataset.classes) != record.classes:
-        weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
-        notify(f"The classes differ from those of {options.init}, so the head is new.")
-    preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
-    data = _prepare(dataset, preprocessing, options, notify)
-    if preprocessing.input[0] == 1 and has_colour(dataset):
-        notify(
-            f"{options.init} takes grey images, so these lose their colour. "
-            "To use it, train with --model in place of --init."
-        )
-    if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
-        notify(
-            f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "
-            "images, which flatters the score."
-        )
-    return Job(options, data, graph, origin, weights, factory=factory_for(graph))
+@dataclass(frozen=True)
+class TrainedModel:
+    graph: Graph
+    weights: Weights
+    temperature: float
+    history: History
+    test: Evaluation
+    single_view_accuracy: float
+    validation_accuracy: float | None
+    choices: dict[str, str]
+    """The recipe's choices, in words."""
+    environment: dict[str, Any]
+
+    @property
+    def seconds(self) -> float:
+        return self.history.epochs[-1].seconds
 
 
-def job_from_checkpoint(
-    checkpoint: Checkpoint, dataset: Dataset, options: TrainOptions, notify: Notify
-) -> Job:
-    data = _prepare(dataset, checkpoint.preprocessing, options, notify)
-    if data.record.fingerprint != checkpoint.data.fingerprint:
-        then, now = (
-            ", ".join(f"{count:,} {split}" for split, count in record.counts.items())
-            for record in (checkpoint.data, data.record)
-        )
-        how = f"It had {then} images, and has {now}" if then != now else "An image or label differs"
-        raise PaddleCNNError(
-            f"The data, {options.data or 'the arrays'}, has changed since the run began. {how}. "
-            "Put it back as it was, or start a new run."
-        )
-    graph = checkpoint.graph
-    return Job(
-        options, data, graph, checkpoint.origin, {}, factory=factory_for(graph), resumed=True
-    )
-
-
-def sample_images(data: PreparedData) -> np.ndarray[Any, np.dtype[np.uint8]]:
+def training_sample(data: PreparedData) -> NDArray[np.uint8]:
     """Training images from all over the set, in an order that mixes its classes."""
     count = max(32, SAMPLE_VALUES // int(np.prod(data.preprocessing.input)))
     return data.train.take(np.random.default_rng(0).permutation(len(data.train))[:count])
-
-
-def _prepare(
-    dataset: Dataset, preprocessing: Preprocessing, options: TrainOptions, notify: Notify
-) -> PreparedData:
-    validation = options.validation
-    if validation is None and options.recipe == "tutorial" and not options.patience:
-        validation = 0
-    data = prepare(
-        dataset, preprocessing, validation=validation, limit=options.limit, seed=options.seed,
-        notify=notify,
-    )  # fmt: skip
-    if options.patience and not data.validation:
-        raise UsageError("--patience needs a validation split: add --validation 0.2.")
-    return data
-
-
-def _without_head(weights: Weights, graph: Graph) -> Weights:
-    """All but those that belong to the classes: the head's, and those of any layer after it."""
-    if graph.head:
-        owners = [node.name for node in graph.nodes[graph.nodes.index(graph.head) :]]
-    else:  # An nn.Layer's head is its last part whose weight has a side for the classes.
-        (classes,) = graph.shapes[graph.output]
-        fitting = [
-            n for n, p in graph.parameters.items() if len(p.shape) > 1 and classes in p.shape
-        ]
-        owners = [name.rpartition(".")[0] for name in fitting[-1:]]
-    return {n: value for n, value in weights.items() if n.rpartition(".")[0] not in owners}
-
-
-def _with_classes(graph: Graph, classes: int) -> Graph:
-    head = graph.head or graph.nodes[-1]
-    if isinstance(head.op, ops.Linear | ops.Layer):
-        size = "classes" if isinstance(head.op, ops.Layer) else "features"
-        resized = replace(head, op=replace(head.op, **{size: classes}))
-        graph = Graph(graph.input, tuple(resized if n is head else n for n in graph.nodes))
-        with suppress(ops.ShapeError):
-            if graph.shapes[graph.output] == (classes,):
-                return graph
-    raise UsageError(
-        "The classes differ from those of the --init model, and it does not end in a linear layer "
-        "that could be replaced. Train it anew with --model."
-    )

@@ -3,6 +3,7 @@
 from math import prod, sqrt
 
 import numpy as np
+from msgspec.structs import replace
 
 from paddlecnn.backend.objective import SGD, Adam, Objective
 from paddlecnn.data.augmentation import Augmentation
@@ -11,8 +12,9 @@ from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.plan import Plan
-from paddlecnn.training.rates import choose_rules
+from paddlecnn.training.job import Job
+from paddlecnn.training.learning_rates import choose_rules
+from paddlecnn.training.schedule import Plan
 
 LEAST_STEPS = 350
 """The batch grows only while the run keeps this many steps."""
@@ -20,6 +22,19 @@ MOST_BATCH_VALUES = 2**25
 """For a batch's largest map, which sets the memory that a step needs."""
 SKEWED = 4
 """Classes are balanced when the largest has this many times the images of the smallest."""
+
+
+def make_plan(job: Job, graph: Graph, weights: Weights) -> Plan:
+    if not job.tutorial:
+        return auto_plan(graph, weights, job.data, job.options)
+    plan = tutorial_plan(job.tutorial, job.data, job.options)
+    if job.options.optimizer != "muon":
+        return plan
+    # No tutorial uses Muon, so it takes the auto recipe's learning rates.
+    epochs, size = plan.epochs or job.tutorial.epochs, plan.batching.size
+    steps = epochs * plan.batching.steps_per_epoch(len(job.data.train))
+    default, rules = choose_rules(graph, weights, job.options, size, steps)
+    return replace(plan, objective=replace(plan.objective, default=default, rules=rules))
 
 
 def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions) -> Plan:

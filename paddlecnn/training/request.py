@@ -1,30 +1,38 @@
-"""A call to `train`, checked as far as can be without reading data, downloading or Paddle."""
+"""Turns the arguments of `train` into a job: the data, the network and the given weights."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from paddlecnn.data.dataset import Dataset, dataset_from_arrays
 from paddlecnn.data.image_set import Notify
+from paddlecnn.data.images.decoding import Preprocessing
+from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
+from paddlecnn.data.record import unpacked
 from paddlecnn.errors import PaddleCNNError, UsageError
-from paddlecnn.graph.declarations import ModelInfo
+from paddlecnn.graph import ops
+from paddlecnn.graph.declarations import ModelInfo, Pretrained
+from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.registry.datasets import LoadedReader, find_reader
-from paddlecnn.registry.models import LoadedModel, load_model
-from paddlecnn.store.model_dir import read_model
-from paddlecnn.store.pretrained import find_pretrained
+from paddlecnn.registry.models import LoadedModel, factory_for, load_model
+from paddlecnn.store.limits import check_graph
+from paddlecnn.store.model_dir import ModelRecord, read_model
+from paddlecnn.store.pretrained import find_pretrained, load_pretrained
 from paddlecnn.training.checkpoint import Checkpoint
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.job import Job, job_for_model, job_from_checkpoint, job_from_directory
+from paddlecnn.training.inputs import choose_input, has_colour
+from paddlecnn.training.job import Job, training_sample
 
 ModelArgument = str | Callable[..., Any] | None
 DataArgument = str | Path | Dataset | tuple[Any, Any] | Mapping[str, tuple[Any, Any]] | None
 
 
 class Problems:
-    """Collects what would stop a run, so that the user can mend it all in one go."""
+    """Collects what would stop a run, so that the user can fix it all in one go."""
 
     def __init__(self) -> None:
         self.found: list[PaddleCNNError] = []
@@ -47,6 +55,8 @@ class Problems:
 
 
 class Request:
+    """A call to `train`, checked as far as can be without reading data or downloading."""
+
     def __init__(
         self,
         model: ModelArgument,
@@ -73,11 +83,11 @@ class Request:
             source = source.read()
         assert source
         if self.checkpoint:
-            return job_from_checkpoint(self.checkpoint, source, options, notify)
+            return _job_from_checkpoint(self.checkpoint, source, options, notify)
         if self.start:
-            return job_from_directory(*self.start, source, options, notify)
+            return _job_from_directory(*self.start, source, options, notify)
         assert self.model
-        return job_for_model(self.model, source, options, notify)
+        return _job_for_model(self.model, source, options, notify)
 
     def _load_model(self, model: ModelArgument) -> LoadedModel:
         if model is None:
@@ -102,3 +112,127 @@ class Request:
         if isinstance(data, str | Path):
             return find_reader(data, self.options.data_options)
         return data if isinstance(data, Dataset) else dataset_from_arrays(data)
+
+
+def _job_for_model(
+    model: LoadedModel, dataset: Dataset, options: TrainOptions, notify: Notify
+) -> Job:
+    tutorial = model.info.tutorial if options.recipe == "tutorial" else None
+    check_trainable(dataset)
+    shape = options.input or choose_input(model, dataset, bool(options.pretrained))
+    graph = model.build(shape, len(dataset.classes))
+    check_graph(graph)
+    weights = {}
+    if options.pretrained:
+        weights = load_pretrained(model.info.pretrained, options.weights_file, graph)
+        if graph.head:  # It was made for other classes, even if there are as many.
+            weights = _without_head(weights, graph)
+
+    fit = options.fit or (tutorial.fit if tutorial else "stretch")
+    resample = tutorial.resample if tutorial else "bicubic"
+    data = _prepare(dataset, Preprocessing(shape, fit, resample), options, notify)
+    if tutorial:
+        black, white = tutorial.pixels
+        mean, std = [-black / (white - black)], [1 / (white - black)]
+    elif options.pretrained:
+        declared = model.info.pretrained or Pretrained("")
+        mean, std = (
+            list(values) if shape[0] == 3 else [sum(values) / 3]
+            for values in (declared.mean, declared.deviation)
+        )
+    else:
+        sample = training_sample(data).transpose(1, 0, 2, 3).reshape(shape[0], -1)
+        mean = (sample.mean(axis=1) / 255).tolist()
+        std = np.maximum(sample.std(axis=1) / 255, 0.01).tolist()
+    origin = {"model": model.name, "model_options": model.options, "plugin": model.distribution}
+    graph = graph.normalized(mean, std)
+    return Job(options, data, graph, origin, weights, tutorial, model.factory)
+
+
+def _job_from_directory(
+    record: ModelRecord, weights: Weights, dataset: Dataset, options: TrainOptions, notify: Notify
+) -> Job:
+    """Start from one of the user's own models, with a new head if the classes differ."""
+    origin = {key: record.provenance.get(key) for key in ("model", "model_options", "plugin")}
+    if options.model and Path(options.model).name != origin["model"]:
+        raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
+    graph = record.graph
+    if tuple(dataset.classes) != record.classes:
+        weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
+        notify(f"The classes differ from those of {options.init}, so the head is new.")
+    preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
+    data = _prepare(dataset, preprocessing, options, notify)
+    if preprocessing.input[0] == 1 and has_colour(dataset):
+        notify(
+            f"{options.init} takes grey images, so these lose their colour. "
+            "To use it, train with --model in place of --init."
+        )
+    if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
+        notify(
+            f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "
+            "images, which flatters the score."
+        )
+    return Job(options, data, graph, origin, weights, factory=factory_for(graph))
+
+
+def _job_from_checkpoint(
+    checkpoint: Checkpoint, dataset: Dataset, options: TrainOptions, notify: Notify
+) -> Job:
+    data = _prepare(dataset, checkpoint.preprocessing, options, notify)
+    if data.record.fingerprint != checkpoint.data.fingerprint:
+        then, now = (
+            ", ".join(f"{count:,} {split}" for split, count in record.counts.items())
+            for record in (checkpoint.data, data.record)
+        )
+        how = f"It had {then} images, and has {now}" if then != now else "An image or label differs"
+        raise PaddleCNNError(
+            f"The data, {options.data or 'the arrays'}, has changed since the run began. {how}. "
+            "Put it back as it was, or start a new run."
+        )
+    graph = checkpoint.graph
+    return Job(
+        options, data, graph, checkpoint.origin, {}, factory=factory_for(graph), resumed=True
+    )
+
+
+def _prepare(
+    dataset: Dataset, preprocessing: Preprocessing, options: TrainOptions, notify: Notify
+) -> PreparedData:
+    validation = options.validation
+    if validation is None and options.recipe == "tutorial" and not options.patience:
+        validation = 0
+    data = prepare(
+        dataset, preprocessing, validation=validation, limit=options.limit, seed=options.seed,
+        notify=notify,
+    )  # fmt: skip
+    if options.patience and not data.validation:
+        raise UsageError("--patience needs a validation split: add --validation 0.2.")
+    return data
+
+
+def _without_head(weights: Weights, graph: Graph) -> Weights:
+    """All but those that belong to the classes: the head's, and those of any layer after it."""
+    if graph.head:
+        owners = [node.name for node in graph.nodes[graph.nodes.index(graph.head) :]]
+    else:  # An nn.Layer's head is its last part whose weight has a side for the classes.
+        (classes,) = graph.shapes[graph.output]
+        fitting = [
+            n for n, p in graph.parameters.items() if len(p.shape) > 1 and classes in p.shape
+        ]
+        owners = [name.rpartition(".")[0] for name in fitting[-1:]]
+    return {n: value for n, value in weights.items() if n.rpartition(".")[0] not in owners}
+
+
+def _with_classes(graph: Graph, classes: int) -> Graph:
+    head = graph.head or graph.nodes[-1]
+    if isinstance(head.op, ops.Linear | ops.Layer):
+        size = "classes" if isinstance(head.op, ops.Layer) else "features"
+        resized = replace(head, op=replace(head.op, **{size: classes}))
+        graph = Graph(graph.input, tuple(resized if n is head else n for n in graph.nodes))
+        with suppress(ops.ShapeError):
+            if graph.shapes[graph.output] == (classes,):
+                return graph
+    raise UsageError(
+        "The classes differ from those of the --init model, and it does not end in a linear layer "
+        "that could be replaced. Train it anew with --model."
+    )

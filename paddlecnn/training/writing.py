@@ -1,4 +1,4 @@
-"""Turns a run's outcome into its model directory."""
+"""Turns a trained model into its model directory."""
 
 from pathlib import Path
 from typing import Any
@@ -7,46 +7,45 @@ from paddlecnn import __version__
 from paddlecnn.data import locations
 from paddlecnn.store.model_dir import write_model
 from paddlecnn.training.events import duration
-from paddlecnn.training.job import Job
-from paddlecnn.training.outcome import Outcome
+from paddlecnn.training.job import Job, TrainedModel
 
 
-def write_reports(out: Path, job: Job, outcome: Outcome) -> None:
+def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
     from paddlecnn.reports.run import write_run_reports
 
     data, options = job.data, job.options
     facts = {
-        "Model": f"{job.origin['model']}, {outcome.graph.trainable_count:,} parameters",
+        "Model": f"{job.origin['model']}, {trained.graph.trainable_count:,} parameters",
         "Data": f"{data.record.reader}, {len(data.train):,} training images",
         "Recipe": f"{options.recipe}, seed {options.seed}",
-        **{name.capitalize(): text for name, text in outcome.choices.items()},
-        "Training": f"{duration(outcome.seconds)} on {outcome.environment['place']}",
+        **{name.capitalize(): text for name, text in trained.choices.items()},
+        "Training": f"{duration(trained.seconds)} on {trained.environment['place']}",
     }
     if options.mirror_views:
-        facts["Views"] = f"mirrored too; {outcome.single_view_accuracy:.1%} with a single view"
-    write_run_reports(out, outcome.history, outcome.test, facts)
+        facts["Views"] = f"mirrored too; {trained.single_view_accuracy:.1%} with a single view"
+    write_run_reports(out, trained.history, trained.test, facts)
 
 
-def finish_model(out: Path, job: Job, outcome: Outcome) -> None:
+def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
     """This comes last, since model.json marks the directory as whole."""
     data, options = job.data, job.options
     provenance = {
         **_without_folders(job.origin),
         "recipe": options.recipe,
-        "choices": outcome.choices,
+        "choices": trained.choices,
         "seed": options.seed,
         "start": "init" if options.init else "pretrained" if options.pretrained else "scratch",
-        "test_accuracy": outcome.test.accuracy,
+        "test_accuracy": trained.test.accuracy,
         "paddlecnn": __version__,
-        **outcome.environment,
+        **trained.environment,
     }
     write_model(
         out,
-        graph=outcome.graph,
-        weights=outcome.weights,
+        graph=trained.graph,
+        weights=trained.weights,
         classes=data.classes,
         preprocessing=data.preprocessing,
-        temperature=outcome.temperature,
+        temperature=trained.temperature,
         data=data.record,
         provenance=provenance,
         mirror_views=options.mirror_views,

@@ -11,7 +11,7 @@ from paddlecnn.backend.lowering import choice
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
-from paddlecnn.training import trainee
+from paddlecnn.training import preflight
 
 
 @pytest.fixture
@@ -57,7 +57,7 @@ def test_lenet_learns_mnist_as_well_in_half_precision(tmp_path, reference, emula
     reference("mnist")
     options = {"network": "lenet-mnist", "data": "mnist", "limit": 3000, "epochs": 2}
     full = train_here(tmp_path / "full", **options)
-    monkeypatch.setattr(trainee, "sound_lowering", lambda *_: "mixed")
+    monkeypatch.setattr(preflight, "sound_lowering", lambda *_: "mixed")
     half = train_here(tmp_path / "half", **options)
     print(f"{half.test.accuracy:.1%} in float16, and {full.test.accuracy:.1%} in float32")
     assert half.test.accuracy > max(0.94, full.test.accuracy - 0.015)

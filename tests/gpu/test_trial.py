@@ -17,8 +17,9 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
-from paddlecnn.training import gpu_checks, trainee
-from paddlecnn.training.station import Station
+from paddlecnn.training import preflight
+from paddlecnn.training.job import WorkerContext
+from paddlecnn.training.preflight import sound_lowering
 
 
 def make_trial(kind=Trial):
@@ -95,13 +96,13 @@ def test_only_a_program_that_passed_trains(
         asked.append(lowering)
         return "disagrees." if lowering in faulty else None
 
-    def on_a_card(job, station, *more):
-        station = Station(**vars(station) | {"place": "gpu:0"})
-        raise Trained(gpu_checks.sound_lowering(job, station, *more))
+    def on_a_card(job, context, *more):
+        context = WorkerContext(**vars(context) | {"place": "gpu:0"})
+        raise Trained(sound_lowering(job, context, *more))
 
     monkeypatch.setattr(trial, "call", judge)
-    monkeypatch.setattr(gpu_checks, "has_tensor_cores", lambda place: tensor_cores)
-    monkeypatch.setattr(trainee, "sound_lowering", on_a_card)
+    monkeypatch.setattr(preflight, "has_tensor_cores", lambda place: tensor_cores)
+    monkeypatch.setattr(preflight, "sound_lowering", on_a_card)
     ending = (PaddleCNNError, "nothing was trained") if "plain" in faulty else (Trained, tried[-1])
     with pytest.raises(ending[0], match=ending[1]):
         train_here(tmp_path, splits(), **options)
@@ -111,13 +112,13 @@ def test_only_a_program_that_passed_trains(
 def test_a_rank_checks_the_plain_program_that_another_falls_back_to(monkeypatch, tmp_path):
     asked, answers = [], iter([False, True])  # No rank lacks tensor cores, and one has a fault.
 
-    def beside_a_faulty_card(job, station, *more):
+    def beside_a_faulty_card(job, context, *more):
         group = SimpleNamespace(any=lambda condition: next(answers))
-        station = Station(**vars(station) | {"place": "gpu:0", "group": group})
-        return gpu_checks.sound_lowering(job, station, *more)
+        context = WorkerContext(**vars(context) | {"place": "gpu:0", "group": group})
+        return sound_lowering(job, context, *more)
 
     monkeypatch.setattr(trial, "call", lambda function, place, lowering: asked.append(lowering))
-    monkeypatch.setattr(gpu_checks, "has_tensor_cores", lambda place: True)
-    monkeypatch.setattr(trainee, "sound_lowering", beside_a_faulty_card)
+    monkeypatch.setattr(preflight, "has_tensor_cores", lambda place: True)
+    monkeypatch.setattr(preflight, "sound_lowering", beside_a_faulty_card)
     train_here(tmp_path, splits(), epochs=1)
     assert asked == ["mixed", "plain"]

@@ -10,13 +10,13 @@ from paddlecnn.data.dataset import dataset_from_arrays
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import prepare
 from paddlecnn.graph.weights import initial_weights
-from paddlecnn.inference.engine import softmax
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.files import write_tensors
+from paddlecnn.tasks import softmax
 from paddlecnn.training.config import parse_options
+from paddlecnn.training.evaluate import fit_temperature
 from paddlecnn.training.inputs import choose_input
 from paddlecnn.training.recipes import auto_plan, default_epochs, tutorial_plan
-from paddlecnn.training.scoring import fit_temperature
 
 
 def blank(count, shape=(32, 32), classes=2):
@@ -75,7 +75,14 @@ def test_the_tutorial_recipe_is_the_tutorials():
     plan = tutorial_plan(load_model("vgg13").info.tutorial, prepared(300, True), parse_options({}))
     assert (plan.epochs, plan.batching.size, plan.objective.default) == (3, 128, Adam(0.001))
     assert plan.batching.augmentation == Augmentation()
-    assert {plan.rate_factor(step, step / 9) for step in range(9)} == {1}
+    assert {plan.lr_factor(step, step / 9) for step in range(9)} == {1}
+
+
+def test_the_tutorial_recipe_takes_muon_when_asked(tmp_path):
+    options = {"network": "lenet5", "recipe": "tutorial", "epochs": 1}
+    data = {"train": blank(130), "test": blank(4)}
+    chosen = train_here(tmp_path, data, optimizer="muon", **options).choices["optimizer"]
+    assert chosen.startswith("Muon on")
 
 
 @pytest.mark.parametrize(

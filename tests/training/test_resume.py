@@ -9,10 +9,12 @@ import pytest
 from plugins.conftest import install, site  # noqa: F401
 from training.tiny import assert_same_weights, splits, tiny, train_here
 
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.results import EpochMetrics
+from paddlecnn.store import files
 from paddlecnn.store.files import read_tensors, write_tensors
-from paddlecnn.training import checkpoint, loop, resources
+from paddlecnn.training import checkpoint, preflight
 from paddlecnn.training.events import Diverged, Stopped
 
 DATA = splits()
@@ -97,26 +99,27 @@ def test_given_weights_with_a_new_head(tmp_path):
 
 
 def test_a_timed_run_resumes_with_what_is_left_of_its_budget(tmp_path, monkeypatch):
-    now = [1000.0]
+    now, step = [1000.0], TrainStep.step
 
-    def clock():
-        now[0] += 0.2
-        return now[0]
+    def step_of_one_second(*arguments):
+        now[0] += 1
+        step(*arguments)
 
-    monkeypatch.setattr(time, "time", clock)
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(TrainStep, "step", step_of_one_second)
     with pytest.raises(Stopped):
         train_here(tmp_path, DATA, stop_after=25, time="1m")
     before = checkpoint.read_checkpoint(tmp_path).position
-    assert 20 < before.seconds < 45
+    assert before.seconds == 25
     now[0] += 3600
     outcome = train_here(tmp_path, DATA)
-    assert 55 < outcome.seconds < 63
+    assert 55 < outcome.seconds <= 60
     rates = [step.lr for step in outcome.history.steps[before.step :]]
     assert rates == sorted(rates, reverse=True) and rates[-1] == 0
 
 
 def test_a_long_epoch_is_saved_every_few_minutes(tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(checkpoint, "CHECKPOINT_SECONDS", 0)
 
     def fail_at_the_end(event):
         if isinstance(event, EpochMetrics):
@@ -125,6 +128,16 @@ def test_a_long_epoch_is_saved_every_few_minutes(tmp_path, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         train_here(tmp_path, DATA, tell=fail_at_the_end, epochs=1, batch_size=16)
     assert 1 <= checkpoint.read_checkpoint(tmp_path).position.step < 5
+
+
+def test_the_checkpoint_of_a_very_long_run_opens(tmp_path, monkeypatch):
+    with pytest.raises(Stopped):
+        train_here(tmp_path, DATA, stop_after=2)
+    run, tensors = checkpoint.read_checkpoint(tmp_path), checkpoint.read_state(tmp_path)
+    monkeypatch.setattr(files, "MAX_HEADER_BYTES", 20_000)
+    run.position.history.steps *= 1000
+    checkpoint.write_checkpoint(tmp_path, run, tensors)
+    assert checkpoint.read_checkpoint(tmp_path) == run
 
 
 def test_changed_data_is_refused(tmp_path):
@@ -142,14 +155,17 @@ def test_a_damaged_or_newer_checkpoint_is_refused(tmp_path):
         train_here(tmp_path, DATA, stop_after=1)
     path = tmp_path / checkpoint.FILE
     good, (tensors, metadata) = path.read_bytes(), read_tensors(path)
-    run = json.loads(metadata["run"])
+    run = json.loads(tensors[checkpoint.RECORD].tobytes())
     run["position"]["step"] = -1
+    record = {checkpoint.RECORD: tensors[checkpoint.RECORD]}
+    edited = {checkpoint.RECORD: np.frombuffer(json.dumps(run).encode(), np.uint8)}
+    flipped = tensors | {"head.bias": tensors["head.bias"] + 1}
     faults = {
         "is damaged, or is not": lambda: path.write_bytes(good[:-9]),
-        "checksum is wrong": lambda: path.write_bytes(good[:-1] + bytes([good[-1] ^ 1])),
-        "version 2.*upgrade": lambda: write_tensors(path, tensors, {"format_version": "2"}),
-        "not those of its network": lambda: write_tensors(path, {}, metadata),
-        "position.step": lambda: write_tensors(path, tensors, metadata | {"run": json.dumps(run)}),
+        "checksum is wrong": lambda: write_tensors(path, flipped, metadata),
+        "version 3.*upgrade": lambda: write_tensors(path, tensors, {"format_version": "3"}),
+        "not those of its network": lambda: write_tensors(path, record, metadata),
+        "position.step": lambda: write_tensors(path, tensors | edited, metadata),
     }
     for message, damage in faults.items():
         damage()
@@ -169,7 +185,7 @@ def test_a_loss_that_is_no_number_keeps_the_last_good_checkpoint(tmp_path):
 
 
 def test_a_run_too_large_for_memory_suggests_a_batch_that_fits(tmp_path, monkeypatch):
-    monkeypatch.setattr(resources, "free_memory", lambda: 400_000)
+    monkeypatch.setattr(preflight, "free_memory", lambda: 400_000)
     with pytest.raises(PaddleCNNError, match=r"batches of 64.*--batch-size \d+") as refusal:
         train_here(tmp_path, DATA, batch_size=64)
     suggested = int(str(refusal.value).split()[-1].strip("."))

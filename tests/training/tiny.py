@@ -41,16 +41,16 @@ def write_npz(path, **sizes):
 
 
 def train_here(out, data, network=tiny, stop_after=None, tell=lambda event: None, **options):
-    """A worker's whole job, in this process, which spares Paddle's import. Returns its outcome.
+    """A worker's whole job, in this process, which spares Paddle's import. Returns the model.
 
     It resumes if `out` has a checkpoint. `stop_after` asks it to stop after so many steps.
     """
     from paddlecnn.backend.distributed.process_group import ProcessGroup
     from paddlecnn.training import checkpoint
     from paddlecnn.training.config import parse_options
+    from paddlecnn.training.job import WorkerContext
     from paddlecnn.training.request import Problems, Request
-    from paddlecnn.training.station import Station
-    from paddlecnn.training.trainee import Trainee
+    from paddlecnn.training.trainer import Trainer
 
     started, problems, steps = time.time(), Problems(), itertools.count(1)
     (out / checkpoint.FOLDER).mkdir(parents=True, exist_ok=True)
@@ -59,10 +59,10 @@ def train_here(out, data, network=tiny, stop_after=None, tell=lambda event: None
         network, data, parse_options(options, saved and saved.options), saved, problems
     )
     problems.report()
-    station = Station(
+    context = WorkerContext(
         out, "cpu", ProcessGroup(), 1, tell, lambda: next(steps) == stop_after, started
     )
-    return Trainee(request.job(tell), station).train()
+    return Trainer(request.job(tell), context).train()
 
 
 def assert_same_weights(found, expected):

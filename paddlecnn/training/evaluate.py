@@ -11,28 +11,30 @@ from paddlecnn.data.image_set import ImageSet, Indices
 from paddlecnn.data.parallel import prefetched
 from paddlecnn.data.prepare import LEAST_VALIDATION
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.inference.engine import softmax
 from paddlecnn.results import Evaluation
-from paddlecnn.training.job import Job
-from paddlecnn.training.station import Station
+from paddlecnn.tasks import SINGLE_LABEL, Task
+from paddlecnn.training.job import Job, WorkerContext
+from paddlecnn.training.recipes import is_balanced
 
-Array = NDArray[np.float32]
+Logits = NDArray[np.float32]
+"""As [views, images, classes]."""
 
 
-class Scorer:
+class Evaluator:
     """Evaluates a graph with one set of weights after another, building its program once."""
 
-    def __init__(self, job: Job, graph: Graph, station: Station, balanced: bool) -> None:
-        self.job, self.graph, self.station, self.balanced = job, graph, station, balanced
+    def __init__(self, job: Job, graph: Graph, context: WorkerContext) -> None:
+        self.job, self.graph, self.context = job, graph, context
+        self.balanced = is_balanced(job.data, job.options)
         self.can_choose = len(job.data.validation or ()) >= LEAST_VALIDATION
         """A choice by fewer images would be mostly luck."""
         self._forward: Forward | None = None
 
-    def logits(self, weights: Weights, images: ImageSet, mirror_views: bool = False) -> Array:
+    def logits(self, weights: Weights, images: ImageSet, mirror_views: bool = False) -> Logits:
         if self._forward:
             self._forward.load(weights)
         else:
-            place, lowering = self.station.place, self.job.options.lowering
+            place, lowering = self.context.place, self.job.options.lowering
             self._forward = Forward(self.graph, weights, place, lowering, self.job.factory)
         return self.outputs(self._forward, images, mirror_views)
 
@@ -42,9 +44,9 @@ class Scorer:
         images: ImageSet,
         mirror_views: bool = False,
         watch: Callable[[float], None] = lambda done: None,
-    ) -> Array:
+    ) -> Logits:
         """The output as [views, images, values]. Each image is computed by one rank."""
-        group, size, steps = self.station.group, forward.batch_size, (1, -1)[: 1 + mirror_views]
+        group, size, steps = self.context.group, forward.batch_size, (1, -1)[: 1 + mirror_views]
         shape = forward.graph.shapes[forward.graph.output]
         outputs = np.zeros((len(steps), len(images), *shape), np.float32)
         own = np.arange(len(images))[group.part(len(images))]
@@ -58,17 +60,16 @@ class Scorer:
     def evaluate(self, weights: Weights, images: ImageSet) -> Evaluation:
         return self.evaluation(self.logits(weights, images), images)
 
-    def evaluation(self, logits: Array, images: ImageSet, temperature: float = 1) -> Evaluation:
-        probabilities = probabilities_of(logits, temperature)
-        return Evaluation(tuple(self.job.data.classes), images.labels, probabilities)
+    def evaluation(self, logits: Logits, images: ImageSet, temperature: float = 1) -> Evaluation:
+        probabilities = probabilities_of(logits, temperature, self.job.task)
+        return self.job.task.evaluate(self.job.data.classes, images.labels, probabilities)
 
     def score(self, evaluation: Evaluation) -> float:
-        """What choices are made by."""
-        return evaluation.balanced_accuracy if self.balanced else evaluation.accuracy
+        return self.job.task.score(evaluation, self.balanced)
 
 
-def probabilities_of(logits: Array, temperature: float = 1) -> Array:
-    return np.mean([softmax(view / np.float32(temperature)) for view in logits], axis=0)  # type: ignore[no-any-return]
+def probabilities_of(logits: Logits, temperature: float, task: Task = SINGLE_LABEL) -> Logits:
+    return np.asarray(task.probabilities(logits / np.float32(temperature)).mean(axis=0))
 
 
 def clearly_better(score: float, than: float, images: int) -> bool:
@@ -76,7 +77,7 @@ def clearly_better(score: float, than: float, images: int) -> bool:
     return score - than > sqrt(score * (1 - score) / images)
 
 
-def fit_temperature(logits: Array, labels: Indices) -> float:
+def fit_temperature(logits: Logits, labels: Indices) -> float:
     """The temperature with the least cross-entropy (Guo et al., 2017).
 
     The targets are softened by one imagined mistake (Platt, 1999). Otherwise a validation split

@@ -1,4 +1,4 @@
-"""How the `auto` recipe moves each parameter, judged from the graph and the first weights alone."""
+"""How the `auto` recipe moves each parameter, judged from the graph and its initial weights."""
 
 from math import sqrt
 
