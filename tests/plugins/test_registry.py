@@ -158,3 +158,16 @@ def test_a_reader_is_described_with_its_options(install, run):
     assert "Scans in a private format." in text
     assert "--data scans:PATH or --data PATH" in text
     assert "count [4] a whole number" in " ".join(text.split())
+
+
+def test_a_model_file_imports_its_neighbours(tmp_path):
+    (tmp_path / "first_neighbour.py").write_text("WIDTH = 3")
+    (tmp_path / "late_neighbour.py").write_text("KERNEL = 5")
+    (tmp_path / "net.py").write_text(
+        "from first_neighbour import WIDTH\n"
+        "def net(net, x, classes, *, groups: int = 1):\n"
+        "    from late_neighbour import KERNEL\n"
+        "    return net.linear(net.flatten(net.conv(x, WIDTH, KERNEL)), classes)\n"
+    )
+    graph = load_model(f"{tmp_path / 'net.py'}:net", {"groups": "1"}).build((1, 8, 8), 2)
+    assert graph.shapes["conv1"] == (3, 4, 4) and str(tmp_path) not in sys.path

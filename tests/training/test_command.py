@@ -1,5 +1,6 @@
 """`paddlecnn train` and `paddlecnn.train`, as a user meets them."""
 
+import inspect
 import json
 import os
 import subprocess
@@ -221,3 +222,10 @@ def test_nothing_that_exists_is_overwritten(refused, trained, tiny_data, tmp_pat
 def test_a_mistyped_keyword_gets_a_suggestion():
     with pytest.raises(paddlecnn.PaddleCNNError, match="Did you mean 'epochs'"):
         paddlecnn.train(MODEL, splits(), epoch=3)
+
+
+def test_each_option_is_a_typed_keyword_and_an_option_of_the_command():
+    keywords = inspect.signature(paddlecnn.train).parameters
+    options = {option.name for option in main.get_command(None, "train").params}
+    assert keywords.keys() - {"listener"} == options - {"as_json"}
+    assert "Literal['muon', 'adamw', 'sgd']" in str(keywords["optimizer"].annotation)

@@ -20,7 +20,22 @@ from paddlecnn.store.model_dir import read_model
 from paddlecnn.training import checkpoint
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-KILLS = int(os.environ.get("PADDLECNN_TEST_KILLS", 3))
+KILLS = int(os.environ.get("PADDLECNN_TEST_KILLS", 4))
+# Python runs this as each process starts. It stops the run at an exact event, however fast the
+# machine is: at the n-th time that a file of this name is opened, or is moved into place.
+PAUSE = """
+import itertools, math, sys, time
+from paddlecnn.training import checkpoint
+
+checkpoint.SAVING_SHARE, count = math.inf, itertools.count(1)
+
+def pause(event, arguments):
+    if event == {event!r} and {name!r} in str(arguments[0]) and next(count) == {number}:
+        open({paused!r}, "x").close()
+        time.sleep(3600)
+
+sys.addaudithook(pause)
+"""
 
 
 def resumed(out):
@@ -31,42 +46,43 @@ def resumed(out):
 
 @pytest.mark.parametrize("trial", range(KILLS))
 def test_a_killed_run_ends_with_the_weights_of_an_unbroken_one(
-    trial, start, unbroken, tiny_data, tmp_path
+    trial, start, unbroken, tiny_data, tmp_path, monkeypatch
 ):
-    chance, moment = (
-        random.Random(trial),
-        ("saving", "training", "finishing", "starting")[trial % 4],
-    )
-    line = {"starting": "Model:", "finishing": "Epoch 40"}.get(moment)
-    process = start(tmp_path, line or f"Epoch {chance.randint(1, 15)}")
-    (worker,) = psutil.Process(process.pid).children()
-    if moment == "saving":
-        while process.poll() is None and not any(tmp_path.glob("**/.*.partial")):
-            pass
-    else:
-        time.sleep(chance.uniform(0, 0.03 if moment == "training" else 0.5))
-    with suppress(ProcessLookupError):  # The worker must also end when its parent alone is killed.
-        (os.killpg if moment == "saving" else os.kill)(process.pid, signal.SIGKILL)
+    moment = ("saving", "training", "finishing", "starting")[trial % 4]
+    out, paused, epoch = tmp_path / "out", tmp_path / "paused", random.Random(trial).randint(2, 39)
+    event, name, number = {
+        "starting": ("open", ".state.safetensors.", 1),
+        "training": ("open", ".state.safetensors.", epoch),
+        "saving": ("os.rename", ".state.safetensors.", epoch),
+        "finishing": ("os.rename", ".model.json.", 1),
+    }[moment]
+    script = PAUSE.format(event=event, name=name, number=number, paused=str(paused))
+    (tmp_path / "sitecustomize.py").write_text(script)
+    with monkeypatch.context() as patched:
+        patched.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+        process = start(out, "Model:")
+    while not paused.exists():
+        assert process.poll() is None, f"the run ended before it was {moment}"
+        time.sleep(0.01)
+    workers = psutil.Process(process.pid).children()  # A finishing run may have none left.
+    # A worker must also end when its parent alone is killed.
+    (os.killpg if moment == "saving" else os.kill)(process.pid, signal.SIGKILL)
     process.wait()
     with suppress(psutil.NoSuchProcess):
-        while worker.status() != psutil.STATUS_ZOMBIE:
+        while workers and workers[0].status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.01)
 
-    state = "mid-write" if any(tmp_path.glob("**/.*.partial")) else "between writes"
-    if (tmp_path / "model.json").exists():
-        state = "finished"
-    elif (tmp_path / checkpoint.FILE).exists():
-        with pytest.raises(PaddleCNNError, match="--resume"):
-            paddlecnn.load(tmp_path)
-        resumed(tmp_path)
-    else:
-        state += ", no checkpoint"
+    assert any(out.glob("**/.*.partial")) == (event == "os.rename")
+    if moment == "starting":
         with pytest.raises(PaddleCNNError, match="No checkpoint exists yet"):
-            resumed(tmp_path)
-        paddlecnn.train(MODEL, tiny_data, out=tmp_path, listener=None, **SHORT)
-    print(f"killed while {moment}: {state}")
-    assert_same_weights(read_model(tmp_path)[1], unbroken)
-    assert not any(tmp_path.glob("**/*.partial"))
+            resumed(out)
+        paddlecnn.train(MODEL, tiny_data, out=out, listener=None, **SHORT)
+    else:
+        with pytest.raises(PaddleCNNError, match="--resume"):
+            paddlecnn.load(out)
+        resumed(out)
+    assert_same_weights(read_model(out)[1], unbroken)
+    assert not any(out.glob("**/*.partial"))
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
