@@ -1,13 +1,14 @@
-"""What a training step is fed, and the loss that it lowers."""
+"""What a training step is fed."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph
+from paddlecnn.tasks import Task
 
 TARGETS = "targets"
 
@@ -28,23 +29,18 @@ class Feeds:
             for name in _dropout_rates(graph)
         }
 
-    def loss_gradient(
-        self, logits: Variable, smoothing: float = 0.0, images: int | None = None
-    ) -> Variable:
-        """The gradient of the mean cross-entropy. `images` counts the other ranks' too."""
-        images, classes = images or self.targets.shape[0], self.targets.shape[1]
-        smoothed = paddle.scale(self.targets, 1 - smoothing, smoothing / classes)
-        gradient = paddle.scale(paddle.nn.functional.softmax(logits) - smoothed, 1 / images)
-        gradient.stop_gradient = True
-        return gradient
-
 
 def feed_for(
-    graph: Graph, images: NDArray[Any], labels: NDArray[Any], random: np.random.Generator
+    graph: Graph,
+    images: NDArray[Any],
+    labels: NDArray[Any],
+    task: Task,
+    random: np.random.Generator,
 ) -> dict[str, NDArray[Any]]:
-    targets = np.zeros((len(labels), *graph.shapes[graph.output]), np.float32)
-    targets[np.arange(len(labels)), labels] = 1
-    feed: dict[str, NDArray[Any]] = {IMAGES: images, TARGETS: targets}
+    """`labels` are the task's own, or float targets with a row for each image."""
+    ready = labels.dtype.kind == "f" and labels.ndim == 2
+    targets = labels if ready else task.targets(labels, graph.shapes[graph.output][0])
+    feed: dict[str, NDArray[Any]] = {IMAGES: images, TARGETS: np.asarray(targets, np.float32)}
     for name, rate in _dropout_rates(graph).items():
         kept = random.random((len(images), *graph.shapes[name]), np.float32) >= rate
         feed[f"{name}.mask"] = kept * np.float32(1 / (1 - rate))

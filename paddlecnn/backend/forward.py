@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.replicas import Division, Lane
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
 from paddlecnn.backend.runtime import settings
-from paddlecnn.backend.runtime.session import Job
+from paddlecnn.backend.runtime.replicas import Division, Replica
+from paddlecnn.backend.runtime.session import Executable
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
 
 VALUES_PER_THREAD = 2**22
-"""A batch's largest map has about this many values for each thread."""
+"""A batch's largest feature map has about this many values for each thread."""
 
 
 class Forward:
@@ -40,7 +40,7 @@ class Forward:
             folded, place, lowering, training=False, batch_size=self.batch_size, factory=factory
         )
         self._lowering.write(weights)
-        self._jobs: dict[tuple[int, np.dtype[Any]], tuple[Division, Job]] = {}
+        self._executables: dict[tuple[int, np.dtype[Any]], tuple[Division, Executable]] = {}
 
     def load(self, weights: Weights) -> None:
         """Take other weights for the same graph."""
@@ -53,23 +53,25 @@ class Forward:
             batch = images[start : start + self.batch_size]
             size = self._size_for(len(batch), images.dtype)
             padded = np.resize(batch, (size, *batch.shape[1:])) if size > len(batch) else batch
-            division, job = self._job(size, images.dtype)
-            results = [output for (output,) in job(division.deal({IMAGES: padded}))]
+            division, execute = self._executable(size, images.dtype)
+            results = [output for (output,) in execute(division.split({IMAGES: padded}))]
             outputs[start : start + len(batch)] = np.concatenate(results)[: len(batch)]
         return outputs
 
     def _size_for(self, count: int, dtype: np.dtype[Any]) -> int:
         """A program has one batch size. Padding a batch is quicker than building another."""
-        built = [size for size, kind in self._jobs if kind == dtype and count <= size < 4 * count]
+        built = [
+            size for size, kind in self._executables if kind == dtype and count <= size < 4 * count
+        ]
         return min(built, default=min(self.batch_size, 1 << (count - 1).bit_length()))
 
-    def _job(self, size: int, dtype: np.dtype[Any]) -> tuple[Division, Job]:
-        def build(lane: Lane) -> list[Variable]:
-            images = paddle.static.data(IMAGES, [lane.images, *self.graph.input], str(dtype))
-            return [self._lowering.lower(images, {}, lane).output]
+    def _executable(self, size: int, dtype: np.dtype[Any]) -> tuple[Division, Executable]:
+        def build(replica: Replica) -> list[Variable]:
+            images = paddle.static.data(IMAGES, [replica.images, *self.graph.input], str(dtype))
+            return [self._lowering.lower(images, {}, replica).output]
 
-        if (size, dtype) not in self._jobs:
+        if (size, dtype) not in self._executables:
             division = self._lowering.divide(size)
-            job = self._lowering.session.prepare(build, division, alike=True)
-            self._jobs[size, dtype] = division, job
-        return self._jobs[size, dtype]
+            execute = self._lowering.session.prepare(build, division, alike=True)
+            self._executables[size, dtype] = division, execute
+        return self._executables[size, dtype]

@@ -4,10 +4,12 @@ from typing import ClassVar
 
 import msgspec
 
+from paddlecnn.tasks import TaskName
+
 
 class _Rule(msgspec.Struct, frozen=True, tag=True, tag_field="kind"):
     rate: float
-
+    """The learning rate."""
     state: ClassVar[tuple[str, ...]] = ("momentum",)
     """The tensors that the rule keeps for each parameter."""
 
@@ -41,12 +43,13 @@ Rule = Adam | SGD | Muon
 
 
 class Objective(msgspec.Struct, frozen=True):
-    """Cross-entropy. A trainable parameter with no rule of its own follows `default`."""
+    """The task's loss. A trainable parameter with no rule of its own follows `default`."""
 
     default: Rule = Adam(0.001)
     rules: dict[str, Rule] = {}
     label_smoothing: float = 0.0
     seed: int = 0
+    task: TaskName = "single-label"
 
     def rule_for(self, name: str) -> Rule:
         return self.rules.get(name, self.default)

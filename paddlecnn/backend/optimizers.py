@@ -16,13 +16,13 @@ NEWTON_SCHULZ_STEPS = 3
 
 
 class Optimizer:
-    """Adds updates to a program that is fed `schedule`, a factor on every rate, and `count`."""
+    """Adds the updates. The program is fed `schedule`, a factor on learning rates, and `count`."""
 
     def __init__(self, lowering: Lowering) -> None:
         self.lowering = lowering
         self.schedule = paddle.static.data("schedule", [1], "float32")
         self.count = paddle.static.data("count", [1], "float32")
-        self._rates: dict[float, Variable] = {}
+        self._learning_rates: dict[float, Variable] = {}
         self._powers: dict[float, Variable] = {}
 
     def update(self, parameter: Parameter, gradient: Variable, rule: Rule) -> None:
@@ -32,20 +32,20 @@ class Optimizer:
         match rule:
             case Adam(betas=betas):
                 powers = self._power(betas[0]), self._power(betas[1])
-                rate = self._rate(rule.rate)
+                rate = self._learning_rate(rule.rate)
                 adam_update(
                     weight, gradient, rate, (state[0], state[1]), powers, betas, 1e-8, rule.decay
                 )
             case SGD():
                 direction = _nesterov(gradient, state[0], rule.momentum)
-                paddle.assign(weight - direction * self._rate(rule.rate), weight)
+                paddle.assign(weight - direction * self._learning_rate(rule.rate), weight)
             case Muon():
                 filters = parameter.shape[0]
                 sides = [filters, parameter.size // filters]
                 direction = _nesterov(gradient, state[0], rule.momentum)
                 matrix = paddle.reshape(direction, sides if layout.axes[0] == 0 else sides[::-1])
                 step = self._orthogonal(
-                    matrix, self._rate(rule.rate * rule.norm / sqrt(min(sides)))
+                    matrix, self._learning_rate(rule.rate * rule.norm / sqrt(min(sides)))
                 )
                 length = paddle.sqrt(_squared_length(weight))
                 held = self._times(weight, paddle.scale(paddle.reciprocal(length), rule.norm))
@@ -76,10 +76,10 @@ class Optimizer:
         # `scale` is six times as fast on a CPU, but on a GPU it waits for the factor on the host.
         return x * factor if self.lowering.session.on_gpu else paddle.scale(x, factor)
 
-    def _rate(self, rate: float) -> Variable:
-        if rate not in self._rates:
-            self._rates[rate] = paddle.scale(self.schedule, rate)
-        return self._rates[rate]
+    def _learning_rate(self, rate: float) -> Variable:
+        if rate not in self._learning_rates:
+            self._learning_rates[rate] = paddle.scale(self.schedule, rate)
+        return self._learning_rates[rate]
 
     def _power(self, beta: float) -> Variable:
         if beta not in self._powers:

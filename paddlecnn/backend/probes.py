@@ -4,11 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paddlecnn.backend.objective import Adam, Muon, Objective
 from paddlecnn.backend.runtime import devices
 from paddlecnn.errors import PaddleCNNError
-from paddlecnn.graph.builder import Net, Tensor, build_graph
-from paddlecnn.graph.weights import initial_weights
 
 STEPS = 30
 
@@ -43,17 +40,16 @@ def train_and_compare(place: str, precision: str) -> str:
     """Compare one step with the plain lowering's on the CPU, and then overfit one batch."""
     from paddlecnn.backend.lowering.choice import LoweringName
     from paddlecnn.backend.train_step import TrainStep
-    from paddlecnn.backend.trial import Trial
+    from paddlecnn.backend.verify import small_trial
 
     lowering: LoweringName = "mixed" if precision == "float16" else "tuned"
-    graph, labels = build_graph(_network, (3, 16, 16), 4), np.arange(16) % 4
-    images = np.random.default_rng(0).integers(0, 256, (16, *graph.input), np.uint8)
-    weights = initial_weights(graph, 0)
-    muon = Muon(0.05, 0.6, float(np.linalg.norm(weights["inner.weight"])))
-    objective = Objective(Adam(0.003), {"inner.weight": muon})
-    if fault := Trial(graph, weights, objective, images).fault(place, lowering):
+    trial = small_trial()
+    if fault := trial.fault(place, lowering):
         raise PaddleCNNError(f"a step {fault}")
-    train_step = TrainStep(graph, weights, objective, len(images), place=place, lowering=lowering)
+    images, labels = trial.images, np.arange(len(trial.images)) % 4
+    train_step = TrainStep(
+        trial.graph, trial.weights, trial.objective, len(images), place=place, lowering=lowering
+    )
     losses = []
     for step in range(STEPS):
         train_step.step(images, labels, step)
@@ -62,10 +58,3 @@ def train_and_compare(place: str, precision: str) -> str:
     if not losses[-1] < losses[0] / 2:
         raise PaddleCNNError(f"it does not learn: {course}.")
     return f"a step agrees with the plain lowering on the CPU, and {course}"
-
-
-def _network(net: Net, images: Tensor, num_classes: int) -> Tensor:
-    x = net.max_pool(net.relu(net.batch_norm(net.conv(images, 16, 3, padding=1, bias=False))), 2)
-    x = net.gelu(net.conv(x, 16, 3, padding=1, groups=16))
-    x = net.avg_pool(x + net.conv(x, 16, 3, padding=1, name="inner"), 2)
-    return net.linear(net.dropout(net.flatten(x), 0.1), num_classes)

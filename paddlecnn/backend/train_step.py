@@ -8,16 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.replicas import Division, Lane
 from paddlecnn.backend.distributed.process_group import ProcessGroup
 from paddlecnn.backend.feeds import Feeds, feed_for
+from paddlecnn.backend.losses import LOSSES
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
 from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.optimizers import Optimizer
-from paddlecnn.backend.runtime.session import Job
+from paddlecnn.backend.runtime.replicas import Division, Replica
+from paddlecnn.backend.runtime.session import Executable
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, STATISTICS, Graph, Weights
+from paddlecnn.tasks import TASKS
 
 TOTALS = "(totals)"
 DROPOUT_STREAM = 1
@@ -30,7 +32,7 @@ STEPS_TO_DOUBLE = 500
 
 
 class Totals(NamedTuple):
-    """Sums over images. The loss is the plain cross-entropy, without label smoothing."""
+    """Sums over images. The loss is the task's, without label smoothing."""
 
     loss: float
     correct: int
@@ -54,7 +56,7 @@ class TrainStep:
         """`weights` may hold the optimiser's state too, as `state` returns it."""
         self.graph = graph
         self.objective = objective
-        self._opaque = factory is not None
+        self._task = TASKS[objective.task]
         self._half = lowering == "mixed"
         self._group = group or ProcessGroup()
         own_size = -(-batch_size // self._group.size)
@@ -62,7 +64,7 @@ class TrainStep:
             graph, place, lowering, training=True, batch_size=own_size, factory=factory
         )
         self._session = self._lowering.session
-        self._jobs: dict[int, tuple[Division, Job]] = {}
+        self._executables: dict[int, tuple[Division, Executable]] = {}
         at_rest = {
             f"{name}@{slot}": np.zeros(parameter.shape, np.float32)
             for name, parameter in graph.parameters.items()
@@ -80,6 +82,7 @@ class TrainStep:
     ) -> None:
         """Train on one batch; `step` counts from 0. Nothing is fetched, so a GPU need not wait.
 
+        `labels` may also be float targets, with a row for each image and a column for each class.
         Every rank is given the whole batch, and computes its own part.
         """
         group, count = self._group, len(images)
@@ -87,17 +90,18 @@ class TrainStep:
         divided = count >= 2 * group.size
         rows, total = (group.part(count), count) if divided else (slice(None), count * group.size)
         random = np.random.default_rng([self.objective.seed, DROPOUT_STREAM, step])
-        feed = {name: a[rows] for name, a in feed_for(self.graph, images, labels, random).items()}
-        if count not in self._jobs:
+        whole = feed_for(self.graph, images, labels, self._task, random)
+        feed = {name: array[rows] for name, array in whole.items()}
+        if count not in self._executables:
             division = self._lowering.divide(len(feed[IMAGES]))
             build = partial(self._build, total, str(images.dtype))
-            self._jobs[count] = division, self._session.prepare(build, division)
-        if self._opaque:  # An nn.Layer draws its own masks. Building it draws too, hence here.
+            self._executables[count] = division, self._session.prepare(build, division)
+        if self.graph.is_nn_layer:  # It draws its own masks. Building it draws too, hence here.
             paddle.seed(int(random.integers(2**31)) + group.rank)
-        division, job = self._jobs[count]
+        division, execute = self._executables[count]
         schedule, number = np.array([[lr_scale], [step + 1]], np.float32)
         with group.in_contact():
-            job([own | {"schedule": schedule, "count": number} for own in division.deal(feed)])
+            execute([own | {"schedule": schedule, "count": number} for own in division.split(feed)])
         self._images += total
 
     @property
@@ -118,16 +122,19 @@ class TrainStep:
         """The weights and the optimiser's tensors, in a layout that any place can take up."""
         return self._lowering.read(self._state_names)
 
-    def _build(self, images: int, dtype: str, lane: Lane) -> list[Variable]:
-        """One lane's program. `images` counts those of every lane and rank."""
-        feeds = Feeds(self.graph, lane.images, dtype)
-        lowered = self._lowering.lower(feeds.images, feeds.masks, lane)
-        seed = feeds.loss_gradient(lowered.output, self.objective.label_smoothing, images)
+    def _build(self, images: int, dtype: str, replica: Replica) -> list[Variable]:
+        """One replica's program. `images` counts those of every replica and rank."""
+        feeds = Feeds(self.graph, replica.images, dtype)
+        lowered = self._lowering.lower(feeds.images, feeds.masks, replica)
+        loss, smoothing = LOSSES[self._task.loss], self.objective.label_smoothing
+        seed = loss.gradient(lowered.output, feeds.targets, images, smoothing)
         if self._half:  # Small gradients would vanish in float16.
             seed = seed * self._session.variable(LOSS_SCALE, [1])
-        found = {TOTALS: _totals(lowered.output, feeds.targets)} | lowered.gradients(seed)
-        # Ranks exchange one message, so there one lane gathers everything.
-        gradients = lane.add_up(found, _owners(found, lane.count if self._group.size == 1 else 1))
+        found = {TOTALS: loss.totals(lowered.output, feeds.targets)} | lowered.gradients(seed)
+        # Ranks exchange one message, so there one replica gathers everything.
+        gradients = replica.add_up(
+            found, _owners(found, replica.count if self._group.size == 1 else 1)
+        )
         optimizer = Optimizer(self._lowering)
         if (totals := gradients.pop(TOTALS, None)) is not None:
             if self._group.size > 1 or self._half:
@@ -172,19 +179,13 @@ class TrainStep:
         return true, finite
 
 
-def _owners(tensors: dict[str, Variable], lanes: int) -> dict[str, int]:
-    """The lane that sums and applies each gradient: in turn, the one with the least so far."""
-    loads, owners = [0] * lanes, {}
+def _owners(tensors: dict[str, Variable], replicas: int) -> dict[str, int]:
+    """The replica that sums and applies each gradient: in turn, the one with the least so far."""
+    loads, owners = [0] * replicas, {}
     for name in sorted(tensors, key=lambda name: -prod(tensors[name].shape)):
         owners[name] = loads.index(min(loads))
         loads[owners[name]] += prod(tensors[name].shape)
     return owners
-
-
-def _totals(logits: Variable, targets: Variable) -> Variable:
-    loss = paddle.scale(paddle.sum(paddle.nn.functional.log_softmax(logits) * targets), -1)
-    hits = paddle.equal(paddle.argmax(logits, 1), paddle.argmax(targets, 1))
-    return paddle.stack([loss, paddle.sum(paddle.cast(hits, "float32"))])
 
 
 def _joined(tensors: Iterable[Variable]) -> Variable:

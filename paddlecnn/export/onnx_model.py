@@ -98,6 +98,7 @@ class _Writer:
                     f"'{op.plugin}' is a paddle.nn.Layer model, which has no graph to write as "
                     "ONNX. Run paddle2onnx on the inference files in its model directory."
                 )
+        raise ops.no_rule(op)
 
     def _activate(self, function: ops.ActivationName, x: str) -> str:
         match function:

@@ -21,7 +21,7 @@ LARGEST_SIDE = 4096
 
 @dataclass(frozen=True)
 class Tensor:
-    """A batch of maps or vectors. `+`, `-`, `*` and `/` take a tensor or a number."""
+    """A batch of feature maps or vectors. `+`, `-`, `*` and `/` take a tensor or a number."""
 
     net: "Net" = field(repr=False)
     name: str
@@ -154,7 +154,7 @@ class Net:
         return self._add(op, [x], "avg_pool")
 
     def global_avg_pool(self, x: Tensor, *, keep_map: bool = False) -> Tensor:
-        """Each channel's mean: a vector, or with `keep_map` a channels x 1 x 1 map."""
+        """Each channel's mean: a vector, or with `keep_map` a channels x 1 x 1 feature map."""
         pooled = self._add(ops.GlobalAvgPool(), [x], "global_avg_pool")
         return pooled if keep_map else self.flatten(pooled)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal, TypeVar
 
+from paddlecnn.choices import Fit, Resample
 from paddlecnn.graph.inits import Constant, Glorot, Init
 
 Function = TypeVar("Function", bound=Callable[..., object])
@@ -11,7 +12,7 @@ Function = TypeVar("Function", bound=Callable[..., object])
 
 @dataclass(frozen=True, kw_only=True)
 class Tutorial:
-    """The settings of `--recipe tutorial`: a constant rate, and no augmentation."""
+    """The settings of `--recipe tutorial`: a constant learning rate, and no augmentation."""
 
     epochs: int
     batch_size: int = 128
@@ -19,8 +20,8 @@ class Tutorial:
     lr: float = 0.001
     pixels: tuple[float, float] = (0.0, 1.0)
     """The values that black and white take."""
-    fit: Literal["stretch", "pad", "crop"] = "stretch"
-    resample: Literal["lanczos", "bicubic"] = "lanczos"
+    fit: Fit = "stretch"
+    resample: Resample = "lanczos"
     conv_init: Init = field(default_factory=Glorot)
     linear_init: Init = field(default_factory=Glorot)
     bias_init: Init = field(default_factory=lambda: Constant(0.0))

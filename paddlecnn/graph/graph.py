@@ -98,6 +98,11 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
         return next((n for n in reversed(self.nodes) if isinstance(n.op, ops.Linear)), None)
 
     @property
+    def is_nn_layer(self) -> bool:
+        """Whether the model is a `paddle.nn.Layer`, whose own layers are not in the graph."""
+        return any(isinstance(node.op, ops.Layer) for node in self.nodes)
+
+    @property
     def trainable_count(self) -> int:
         return sum(p.size for p in self.parameters.values() if p.trainable)
 
@@ -127,9 +132,9 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
                 kept.append(node)
         return Graph(self.input, tuple(reversed(kept)))
 
-    def normalized(self, mean: Sequence[float], deviation: Sequence[float]) -> "Graph":
-        """This graph, fed (images - mean) / deviation."""
-        scale = tuple(1 / float(d) for d in deviation)
+    def normalized(self, mean: Sequence[float], std: Sequence[float]) -> "Graph":
+        """This graph, fed (images - mean) / std."""
+        scale = tuple(1 / float(d) for d in std)
         shift = tuple(-float(m) * s for m, s in zip(mean, scale, strict=True))
         first = Node("(normalize)", ops.Affine(scale, shift), (IMAGES,))
         return Graph(self.input, (first, *redirected(self.nodes, IMAGES, first.name)))

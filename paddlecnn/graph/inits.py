@@ -1,4 +1,4 @@
-"""How a parameter's first values are drawn."""
+"""How a parameter's initial values are drawn."""
 
 import msgspec
 
@@ -8,7 +8,7 @@ class _Init(msgspec.Struct, frozen=True, tag=str.lower, tag_field="kind"):
 
 
 class He(_Init, frozen=True):
-    """Normal, with deviation sqrt(2 / fan-in)."""
+    """Normal, with std sqrt(2 / fan-in)."""
 
 
 class Glorot(_Init, frozen=True):
@@ -16,7 +16,7 @@ class Glorot(_Init, frozen=True):
 
 
 class Normal(_Init, frozen=True):
-    """Normal with a given deviation; if truncated, within two deviations of zero."""
+    """Normal with a given std; if truncated, within two stds of zero."""
 
     deviation: float
     truncated: bool = False

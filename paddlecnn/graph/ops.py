@@ -1,11 +1,11 @@
 """The ops of a graph, each with the rules for its output's shape and for its parameters.
 
-Shapes leave out the batch: a map is (channels, height, width), and a vector is (features,).
+Shapes leave out the batch: a feature map is (channels, height, width), and a vector is (features,).
 Weights have PyTorch's layout and names, so that published ones load as they are.
 """
 
 from math import prod
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NoReturn
 
 import msgspec
 
@@ -24,7 +24,7 @@ class ShapeError(PaddleCNNError):
 
 
 class TooSmallError(ShapeError):
-    """A map is smaller than the window that slides over it."""
+    """A feature map is smaller than the window that slides over it."""
 
 
 def format_shape(shape: Shape) -> str:
@@ -45,27 +45,29 @@ def _only(inputs: tuple[Shape, ...]) -> Shape:
     return inputs[0]
 
 
-def _only_map(inputs: tuple[Shape, ...]) -> Shape:
+def _only_feature_map(inputs: tuple[Shape, ...]) -> Shape:
     shape = _only(inputs)
     if len(shape) != 3:
-        raise ShapeError(f"it takes a map of channels x height x width, not {format_shape(shape)}")
+        raise ShapeError(
+            f"it takes a feature map of channels x height x width, not {format_shape(shape)}"
+        )
     return shape
 
 
 class Window(_Op, frozen=True):
-    """An op that slides a window over a map, padded equally on opposite sides."""
+    """An op that slides a window over a feature map, padded equally on opposite sides."""
 
     kernel: tuple[Size, Size]
     stride: tuple[Size, Size]
     padding: tuple[Offset, Offset]
 
     def shape(self, *inputs: Shape) -> Shape:
-        channels, *sides = _only_map(inputs)
+        channels, *sides = _only_feature_map(inputs)
         room = [s + 2 * p - k for s, p, k in zip(sides, self.padding, self.kernel, strict=True)]
         if min(room) < 0:
             raise TooSmallError(
                 f"its {format_shape(self.kernel)} window does not fit "
-                f"a {format_shape(tuple(sides))} map"
+                f"a {format_shape(tuple(sides))} feature map"
             )
         return channels, room[0] // self.stride[0] + 1, room[1] // self.stride[1] + 1
 
@@ -107,7 +109,7 @@ class Linear(_Op, frozen=True):
     def shape(self, *inputs: Shape) -> Shape:
         if len(shape := _only(inputs)) != 1:
             raise ShapeError(
-                f"it takes a vector, not a {format_shape(shape)} map; "
+                f"it takes a vector, not a {format_shape(shape)} feature map; "
                 "put net.flatten or net.global_avg_pool before it"
             )
         return (self.features,)
@@ -171,10 +173,10 @@ class Arithmetic(_Op, frozen=True):
 
 
 class GlobalAvgPool(_Op, frozen=True):
-    """The mean of each channel, as a channels x 1 x 1 map."""
+    """The mean of each channel, as a channels x 1 x 1 feature map."""
 
     def shape(self, *inputs: Shape) -> Shape:
-        return _only_map(inputs)[0], 1, 1
+        return _only_feature_map(inputs)[0], 1, 1
 
 
 class Flatten(_Op, frozen=True):
@@ -226,7 +228,9 @@ class Free(_Op, frozen=True):
 
     def shape(self, *inputs: Shape) -> Shape:
         if inputs or len(self.sides) not in (1, 3):
-            raise ShapeError(f"a parameter is a vector or a map, not {format_shape(self.sides)}")
+            raise ShapeError(
+                f"a parameter is a vector or a feature map, not {format_shape(self.sides)}"
+            )
         return self.sides
 
     def parameters(self, *inputs: Shape) -> dict[str, Shape]:
@@ -242,7 +246,7 @@ class Layer(_Op, frozen=True):
     weights: dict[str, tuple[Size, ...]] = {}
 
     def shape(self, *inputs: Shape) -> Shape:
-        _only_map(inputs)
+        _only_feature_map(inputs)
         return (self.classes,)
 
     def parameters(self, *inputs: Shape) -> dict[str, Shape]:
@@ -253,3 +257,8 @@ Op = (
     Conv | Pool | Linear | BatchNorm | Activation | Dropout | Affine | Arithmetic
     | GlobalAvgPool | Flatten | Concat | Slice | Shuffle | Free | Layer
 )  # fmt: skip
+
+
+def no_rule(op: NoReturn) -> NotImplementedError:
+    """Ends each `match` over the ops. If one has no case, mypy reports it at this call."""
+    return NotImplementedError(f"There is no rule for {op}.")

@@ -1,4 +1,4 @@
-"""Draws a graph's first weights."""
+"""Draws a graph's initial weights."""
 
 from dataclasses import dataclass
 from math import prod, sqrt

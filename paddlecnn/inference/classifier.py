@@ -2,7 +2,6 @@
 
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from importlib import import_module
@@ -14,6 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from paddlecnn.backend.runtime.devices import check_place_name
+from paddlecnn.backend.runtime.locking import PADDLE_LOCK
 from paddlecnn.data.dataset import Source, listed
 from paddlecnn.data.images.decoding import BadImage, decode, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError
@@ -44,7 +44,6 @@ class Classifier:
         self.preprocessing = self.record.preprocessing
         self.mirror_views = self.record.mirror_views if mirror_views is None else mirror_views
         self.engine = Engine(folder.absolute(), self.record, place, notify)
-        self._turn = threading.Lock()
 
     def __repr__(self) -> str:
         shape = format_shape(self.preprocessing.input)
@@ -77,9 +76,10 @@ class Classifier:
         """Each image's prediction, or what is wrong with it: in order, and in bounded memory."""
         # Paddle's start-up sets environment variables and libjpeg reads them. In two threads at
         # once, that can crash the C library.
-        import_module("paddlecnn.backend.runtime.startup")
+        with PADDLE_LOCK:
+            import_module("paddlecnn.backend.runtime.startup")
         with decoding(sources, self.preprocessing) as batches:
-            with self._turn:  # This is set up while the first images are decoded.
+            with PADDLE_LOCK:  # This is set up while the first images are decoded.
                 self.engine.runner(len(sources))
             for batch in batches:
                 good = [pixels for pixels in batch if not isinstance(pixels, BadImage)]
@@ -90,7 +90,7 @@ class Classifier:
     def prepare(self, count: int = 1) -> None:
         """Start Paddle and build its program now, and not at the first call with so many."""
         size = min(count, batch_size(self.preprocessing))
-        with self._turn:
+        with PADDLE_LOCK:
             self.engine.runner(count)(np.zeros((size, *self.preprocessing.input), np.uint8))
 
     def probabilities(self, images: Images, total: int = 0) -> Probabilities:
@@ -105,7 +105,7 @@ class Classifier:
             )
         if not len(images):
             return np.empty((0, len(self.classes)), np.float32)
-        with self._turn:
+        with PADDLE_LOCK:
             run = self.engine.runner(max(total, len(images)))
             rows = run(images)
             if self.mirror_views:
@@ -125,7 +125,7 @@ class Classifier:
         pixels = decode(image, self.preprocessing)
         prediction = self._prediction(self.probabilities(pixels[None])[0])
         label = prediction.label if label is None else label
-        with self._turn:
+        with PADDLE_LOCK:
             heat = self._grad_cam(pixels, self.classes.index(label))
         shown = open_image(image, self.preprocessing, longest=640)
         return Explanation(

@@ -34,7 +34,6 @@ class Engine:
         self, folder: Path, record: ModelRecord, place: str, notify: Callable[[str], None]
     ) -> None:
         self._folder, self._record, self._place, self._notify = folder, record, place, notify
-        self._is_layer = any(isinstance(node.op, ops.Layer) for node in record.graph.nodes)
         self._suits_tuned = _suits_tuned_lowering(record.graph)
         self.single_use = False
         """Whether the process has one job only, so that set-up counts as much as speed."""
@@ -54,7 +53,7 @@ class Engine:
 
     def runner(self, count: int) -> Runner:
         """The quickest way to classify so many images."""
-        if self.place != "cpu" or self._is_layer:
+        if self.place != "cpu" or self._record.graph.is_nn_layer:
             return self.saved or self.rebuilt
         short = self.single_use and count * self._record.graph.total_multiplications < SHORT_JOB
         if self._suits_tuned and not short:
@@ -112,9 +111,12 @@ class Engine:
 
     def _rebuild(self, batch_size: int) -> Runner:
         from paddlecnn.backend.forward import Forward
+        from paddlecnn.backend.verify import trusted_cpu_lowering
 
         network, factory = self._record.network, self.factory()
-        forward = Forward(network, self.weights(), self.place, "tuned", factory, batch_size)
+        on_cpu = self.place == "cpu" and not network.is_nn_layer
+        lowering = trusted_cpu_lowering(network, "tuned", self._notify) if on_cpu else "plain"
+        forward = Forward(network, self.weights(), self.place, lowering, factory, batch_size)
         return lambda images: softmax(forward(images))
 
     @cached_property

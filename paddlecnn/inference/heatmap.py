@@ -52,7 +52,7 @@ def last_map(graph: Graph) -> Cells:
         if steps and sides and min(sides) >= SMALLEST_MAP:
             down, across = node.op.stride if isinstance(node.op, ops.Window) else (1, 1)
             maps[node.name] = Cells(node.name, (steps[0][0] * down, steps[0][1] * across))
-    if any(isinstance(node.op, ops.Layer) for node in graph.nodes):
+    if graph.is_nn_layer:
         raise PaddleCNNError("A heat map needs a builder model; an nn.Layer hides its inner maps.")
     if len(maps) == 1:
         raise PaddleCNNError(

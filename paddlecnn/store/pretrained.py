@@ -36,7 +36,7 @@ def find_pretrained(declared: Pretrained | None, source: Path | None = None) -> 
 
 def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Graph) -> Weights:
     """A value for each of the graph's parameters, but for a head made for other classes."""
-    if any(isinstance(node.op, ops.Layer) for node in graph.nodes):
+    if graph.is_nn_layer:
         raise PaddleCNNError("--pretrained is for the builder's models, and this is an nn.Layer.")
     file = find_pretrained(declared, source)
     try:

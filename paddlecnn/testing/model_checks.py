@@ -42,10 +42,10 @@ def honours_the_class_count(subject: ModelSubject) -> None:
 
 
 def gives_every_parameter_a_gradient(subject: ModelSubject) -> None:
-    from paddlecnn.backend.agreement import gradients
+    from paddlecnn.backend.verify import one_step
 
     graph, weights = subject.start(nudged=True)
-    found = gradients(graph, weights, *subject.batch(), "plain", subject.loaded.factory)
+    found = one_step(graph, weights, *subject.batch(), "plain", subject.loaded.factory)
     trainable = [name for name, parameter in graph.parameters.items() if parameter.trainable]
     if not trainable:
         raise CheckFailed("It has no trainable parameter.")
@@ -89,9 +89,9 @@ def evaluates_the_same_whatever_the_batch(subject: ModelSubject) -> None:
 
 def agrees_between_lowerings(subject: ModelSubject) -> None:
     """The tuned program against the plain one; for an nn.Layer, that against dynamic mode."""
-    from paddlecnn.backend.agreement import LOGITS, one_step, relative_errors
     from paddlecnn.backend.forward import Forward
     from paddlecnn.backend.lowering.nn_layer import dynamic_logits
+    from paddlecnn.backend.verify import LOGITS, one_step, relative_errors
 
     graph, weights = subject.start(nudged=True)
     images, labels = subject.batch()

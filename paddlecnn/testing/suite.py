@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
-from unittest import SkipTest, mock
+from unittest import SkipTest
 
 from paddlecnn.backend.runtime import settings
 from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
@@ -37,8 +37,11 @@ class Case:
     def run(self) -> None:
         """Raises a PaddleCNNError if the promise is broken, or SkipTest if there is no data."""
         # For so few images, a program for more threads costs more to set up than it saves.
-        with mock.patch.object(settings.current, "threads", 1):
+        threads, settings.current.threads = settings.current.threads, 1
+        try:
             self.check(self.subject)
+        finally:
+            settings.current.threads = threads
 
 
 @dataclass(frozen=True)

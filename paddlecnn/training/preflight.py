@@ -9,13 +9,13 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from paddlecnn.backend.cpu.micro_batches import MOST_LANES
+from paddlecnn.backend.cpu.micro_batches import MOST_REPLICAS
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.lowering.choice import LoweringName
 from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import card_memory, has_tensor_cores
-from paddlecnn.backend.trial import IN_WORDS, Trial
+from paddlecnn.backend.verify import IN_WORDS, Trial, trusted_cpu_lowering
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.training.checkpoint import FILE
@@ -25,7 +25,7 @@ FLOAT_BYTES = 4
 MAP_COPIES = 2.5
 """For each value of each map: itself, its transformed tiles and its share of the gradients."""
 WEIGHT_COPIES = 7
-"""The weights, two moments, and the copies that a checkpoint makes. Each lane has a gradient."""
+"""The weights, two moments, and a checkpoint's copies. Each replica has a gradient."""
 
 
 def check_memory(graph: Graph, batch_size: int, context: WorkerContext) -> None:
@@ -33,7 +33,7 @@ def check_memory(graph: Graph, batch_size: int, context: WorkerContext) -> None:
     place = context.place
     maps = FLOAT_BYTES * sum(map(prod, graph.shapes.values())) / context.group.size
     if place == "cpu":
-        copies = WEIGHT_COPIES + min(settings.current.threads, MOST_LANES)
+        copies = WEIGHT_COPIES + min(settings.current.threads, MOST_REPLICAS)
         fixed, per_image = copies * _weight_bytes(graph), MAP_COPIES * maps
         free = free_memory() // context.neighbours
     else:  # Only the least that it can take: the weights' state, and each map in float16.
@@ -70,7 +70,7 @@ def sound_lowering(
     place, group, precision = context.place, context.group, job.options.precision
     lowering: LoweringName = job.options.lowering
     if place == "cpu":
-        return lowering
+        return trusted_cpu_lowering(graph, lowering, context.tell)
     if job.factory and precision == "float16":
         raise UsageError("An nn.Layer trains in float32, so leave out --precision float16.")
     half = has_tensor_cores(place) if precision == "auto" else precision == "float16"

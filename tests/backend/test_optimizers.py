@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from paddlecnn.backend.agreement import gradients
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.backend.verify import one_step
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
 
@@ -58,7 +58,9 @@ def test_three_steps(rule, lowering):
     for step, (factor, size) in enumerate(zip(SCHEDULE, BATCH_SIZES, strict=True)):
         images, labels = random.integers(0, 256, (size, 3, 10, 10), np.uint8), np.arange(size) % 3
         train_step.step(images, labels, step, factor)
-        for name, gradient in gradients(GRAPH, expected, images, labels).items():
+        gradients = one_step(GRAPH, expected, images, labels, "plain")
+        for name in start:
+            gradient = gradients[name]
             own = objective.rule_for(name)
             update = {Adam: adam, SGD: sgd, Muon: muon}[type(own)]
             new = update(own, expected[name], gradient, states[name], own.rate * factor, step + 1)

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 from paddlecnn.backend.cpu.plan import program
-from paddlecnn.backend.cpu.plan.memory import Plan, Step, Tensor
+from paddlecnn.backend.cpu.plan.memory import MemoryPlan, Step, TensorSpec
 from paddlecnn.backend.cpu.plan.session import PlannedSession
-from paddlecnn.backend.cpu.replicas import Division, total
+from paddlecnn.backend.runtime.replicas import Division, total
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import flags
@@ -56,7 +56,7 @@ OPS = [
 def three_runs(session, seed):
     """The results and the stored tensors of a random program, which also writes to those."""
 
-    def build(lane):
+    def build(replica):
         random = np.random.default_rng(seed)
         stored = [session.variable(name, SHAPE) for name in STORED]
         values = [paddle.static.data("x", SHAPE, "float32")]
@@ -71,8 +71,8 @@ def three_runs(session, seed):
 
     random = np.random.default_rng(seed)
     session.write({name: random.standard_normal(SHAPE, np.float32) for name in STORED})
-    job = session.prepare(build, Division(4))
-    runs = [job([{"x": random.standard_normal(SHAPE, np.float32)}])[0] for _ in range(3)]
+    execute = session.prepare(build, Division(4))
+    runs = [execute([{"x": random.standard_normal(SHAPE, np.float32)}])[0] for _ in range(3)]
     return np.array([*runs, list(session.read(STORED).values())])
 
 
@@ -88,36 +88,36 @@ def test_random_programs(seed, monkeypatch):
 def test_a_long_chain_needs_room_for_two_tensors_and_no_reshapes():
     kinds = ["matmul", "reshape", "relu"] * 20
     steps = [Step(kind, [str(i)], [str(i + 1)]) for i, kind in enumerate(kinds)]
-    tensors = {str(i): Tensor((1000,), np.dtype("float32")) for i in range(len(steps) + 1)}
-    plan = Plan(steps, tensors, stored={"0"}, results=[str(len(steps))])
+    tensors = {str(i): TensorSpec((1000,), np.dtype("float32")) for i in range(len(steps) + 1)}
+    plan = MemoryPlan(steps, tensors, stored={"0"}, results=[str(len(steps))])
     assert [step.kind for step in plan.steps] == ["matmul", "relu"] * 20
     assert 8000 <= plan.arena_bytes < 8400
 
 
-def meeting(session, lanes):
-    """Each lane takes a row of a table, and all of them learn the sum."""
+def meeting(session, replicas):
+    """Each replica takes a row of a table, and all of them learn the sum."""
 
-    def build(lane):
+    def build(replica):
         table = session.constant(np.arange(20.0).reshape(10, 2))
         row = paddle.gather(table, paddle.static.data("row", [1], "int64"))
-        return [total(lane.gather("rows", row))]
+        return [total(replica.gather("rows", row))]
 
-    job = session.prepare(build, Division(lanes, lanes))
-    return lambda *rows: np.squeeze(job([{"row": np.array([row])} for row in rows])).tolist()
+    execute = session.prepare(build, Division(replicas, replicas))
+    return lambda *rows: np.squeeze(execute([{"row": np.array([row])} for row in rows])).tolist()
 
 
 @pytest.mark.parametrize("failing", range(3))
-def test_a_failing_lane_raises_its_own_error_and_frees_the_others(failing):
+def test_a_failing_replica_raises_its_own_error_and_frees_the_others(failing):
     run = meeting(PlannedSession(), 3)
     assert run(0, 1, 2) == [[6, 9]] * 3
     with pytest.raises((ValueError, IndexError), match="99"):
-        run(*(99 if lane == failing else 0 for lane in range(3)))
+        run(*(99 if replica == failing else 0 for replica in range(3)))
     assert run(1, 1, 3) == [[10, 13]] * 3
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
-def test_lanes_run_in_a_forked_process():
+def test_replicas_run_in_a_forked_process():
     run = meeting(PlannedSession(), 2)
     run(0, 0)
     child = multiprocessing.get_context("fork").Process(
@@ -128,10 +128,10 @@ def test_lanes_run_in_a_forked_process():
     assert child.exitcode == 0
 
 
-def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
+def test_a_predictor_can_be_made_after_replicas_have_met(tmp_path):
     script = """if True:
         import pathlib, sys, numpy
-        from paddlecnn.backend import agreement
+        from paddlecnn.backend import verify
         from paddlecnn.backend.inference import predictor
         from paddlecnn.backend.inference import saving
         from paddlecnn.backend.runtime import settings
@@ -141,7 +141,7 @@ def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
         settings.configure(threads=2)
         graph, folder = load_model("lenet5").build((1, 32, 32), 3), pathlib.Path(sys.argv[1])
         images, weights = numpy.zeros((32, 1, 32, 32), "u1"), initial_weights(graph, 0)
-        agreement.gradients(graph, weights, images, numpy.zeros(32, int), "tuned")
+        verify.one_step(graph, weights, images, numpy.zeros(32, int), "tuned")
         saving.save_inference(graph, weights, folder)
         (file,) = [*folder.glob("*.json"), *folder.glob("*.pdmodel")]
         print(predictor.Predictor(file)(images).shape)
@@ -150,7 +150,7 @@ def test_a_predictor_can_be_made_after_lanes_have_met(tmp_path):
     assert (done.stdout, done.stderr) == ("(32, 3)\n", "")
 
 
-def test_lanes_run_after_the_main_thread_has_ended():
+def test_replicas_run_after_the_main_thread_has_ended():
     script = """if True:
         import threading, numpy
         from paddlecnn.backend import forward

@@ -5,12 +5,12 @@ import os
 import numpy as np
 import pytest
 
-from paddlecnn.backend.agreement import disagreement, one_step, relative_errors
 from paddlecnn.backend.cpu import conv, lowering, micro_batches
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Objective
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.backend.verify import one_step, relative_errors
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.plugin import Normal
@@ -21,7 +21,7 @@ ACTIVATIONS = ["relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hard_swish",
 
 
 @pytest.fixture(autouse=True)
-def towers_for_tiny_batches(monkeypatch):
+def micro_batches_for_tiny_batches(monkeypatch):
     monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
     monkeypatch.setattr(micro_batches, "LEAST_IMAGES", 1)
     monkeypatch.setattr(micro_batches, "CACHED_VALUES", 3000)
@@ -34,6 +34,19 @@ def graph_of(body, input=(3, 9, 11)):
         return net.linear(net.flatten(body(net, images)), classes)
 
     return build_graph(describe, input, 4)
+
+
+def disagreement(graph, seed=0, batch=4):
+    """The relative L2 error of the tuned lowering against the plain one, on random images."""
+    random = np.random.default_rng(seed)
+    images = random.integers(0, 256, (batch, *graph.input), np.uint8)
+    labels = random.integers(0, graph.shapes[graph.output][0], batch)
+    weights = initial_weights(graph, seed, images)
+    for name, parameter in graph.parameters.items():
+        if len(parameter.shape) == 1:  # Biases of 0 and scales of 1 would hide mistakes.
+            weights[name] += random.uniform(-0.2, 0.2, parameter.shape).astype(np.float32)
+    plain, tuned = (one_step(graph, weights, images, labels, name) for name in ("plain", "tuned"))
+    return relative_errors(graph, tuned, plain)
 
 
 def assert_agrees(graph, seed=0, batch=5):
@@ -182,7 +195,7 @@ def test_batch_norm_on_values_far_from_zero():
 
 
 @pytest.mark.parametrize("threads", [2, 3, 11])
-def test_training_does_not_depend_on_the_lanes(threads, monkeypatch):
+def test_training_does_not_depend_on_the_replicas(threads, monkeypatch):
     graph, random = random_graph(0), np.random.default_rng(0)
     batches = [random.integers(0, 256, (size, *graph.input), np.uint8) for size in (9, 9, 4, 9)]
 

@@ -4,7 +4,7 @@ import os
 
 from paddlecnn.backend.lowering.mixed import MixedLowering
 from paddlecnn.backend.runtime.startup import paddle
-from paddlecnn.backend.trial import Trial
+from paddlecnn.backend.verify import Trial
 
 
 class InFloat32(MixedLowering):

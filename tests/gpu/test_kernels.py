@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from inference.networks import every_op
 
-from paddlecnn.backend.cpu.replicas import Division, Lane
 from paddlecnn.backend.distributed.process_group import ProcessGroup
 from paddlecnn.backend.inference.saving import save_inference
 from paddlecnn.backend.lowering.choice import _set_up_cudnn, make_lowering
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
+from paddlecnn.backend.runtime.replicas import Division, Replica
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import PADDLE_3, static_mode
@@ -59,14 +59,14 @@ def programs(graph, weights, lowering):
     train_step = TrainStep(graph, {}, Objective(Adam(0.1), rules), 8, lowering=lowering, group=pair)
     train_step._session.on_gpu = True
     with train_step._session.building() as program:
-        train_step._build(8, "uint8", Lane(train_step._session, Division(4)))
+        train_step._build(8, "uint8", Replica(train_step._session, Division(4)))
     yield program
     evaluating = make_lowering(
         fold_batch_norms(graph, weights)[0], "cpu", lowering, training=False, batch_size=4
     )
     with evaluating.session.building() as program:
         images = paddle.static.data("images", [4, *graph.input], "uint8")
-        evaluating.lower(images, {}, Lane(evaluating.session, Division(4)))
+        evaluating.lower(images, {}, Replica(evaluating.session, Division(4)))
     yield program
 
 

@@ -6,10 +6,10 @@ from gpu.halves import Emulated, InFloat32
 from inference.networks import every_op, lively_weights, random_network
 from training.tiny import assert_same_weights, labelled_images, tiny, train_here
 
-from paddlecnn.backend.agreement import one_step, relative_errors
 from paddlecnn.backend.lowering import choice
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.backend.verify import one_step, relative_errors
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.training import preflight
 

@@ -12,7 +12,7 @@ from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.runtime.devices import gpu_obstacle
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.train_step import TrainStep
-from paddlecnn.backend.trial import Trial
+from paddlecnn.backend.verify import Trial
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.registry.models import load_model
 from paddlecnn.training.events import Stopped

@@ -8,11 +8,11 @@ from gpu.halves import Crashing, Emulated
 from inference.networks import every_op, lively_weights
 from training.tiny import splits, train_here
 
-from paddlecnn.backend import trial
+from paddlecnn.backend import verify
 from paddlecnn.backend.lowering import choice, plain
 from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.runtime.startup import paddle
-from paddlecnn.backend.trial import Trial
+from paddlecnn.backend.verify import Trial
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.builder import build_graph
@@ -100,7 +100,7 @@ def test_only_a_program_that_passed_trains(
         context = WorkerContext(**vars(context) | {"place": "gpu:0"})
         raise Trained(sound_lowering(job, context, *more))
 
-    monkeypatch.setattr(trial, "call", judge)
+    monkeypatch.setattr(verify, "call", judge)
     monkeypatch.setattr(preflight, "has_tensor_cores", lambda place: tensor_cores)
     monkeypatch.setattr(preflight, "sound_lowering", on_a_card)
     ending = (PaddleCNNError, "nothing was trained") if "plain" in faulty else (Trained, tried[-1])
@@ -117,7 +117,7 @@ def test_a_rank_checks_the_plain_program_that_another_falls_back_to(monkeypatch,
         context = WorkerContext(**vars(context) | {"place": "gpu:0", "group": group})
         return sound_lowering(job, context, *more)
 
-    monkeypatch.setattr(trial, "call", lambda function, place, lowering: asked.append(lowering))
+    monkeypatch.setattr(verify, "call", lambda function, place, lowering: asked.append(lowering))
     monkeypatch.setattr(preflight, "has_tensor_cores", lambda place: True)
     monkeypatch.setattr(preflight, "sound_lowering", beside_a_faulty_card)
     train_here(tmp_path, splits(), epochs=1)

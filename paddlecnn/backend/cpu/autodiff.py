@@ -26,7 +26,7 @@ class Value:
         self.shape: list[int] = list(made.shape)
         self.size = prod(self.shape)
         self.source = self
-        self.transposed: Value | None = None
+        self.transpose_of: Value | None = None
         """The matrix of which this is the transpose, if that is how it was made."""
         self.remake: Callable[[], Value] | None = None
         """Computes the same values, for the backward pass to use in place of keeping these."""
@@ -108,13 +108,13 @@ class Tape:
         result = paddle.transpose(x.variable, list(axes))
         return self.record(result, (x, lambda g: paddle.transpose(g, back)))
 
-    def flip(self, x: Value) -> Value:
-        """A matrix's transpose. Flipping back adds no op, and the plan drops any that is unused."""
-        if (first := x.source.transposed) and first.shape == x.shape[::-1]:
+    def transposed(self, x: Value) -> Value:
+        """A matrix's transpose. Transposing back adds no op, and the plan drops unused ones."""
+        if (first := x.source.transpose_of) and first.shape == x.shape[::-1]:
             return first
         result = self.transpose(x, 1, 0)
         if result.source is result:
-            result.transposed = x
+            result.transpose_of = x
         return result
 
     def matmul(self, a: Value, b: Value, transpose_a: bool = False) -> Value:
@@ -130,9 +130,9 @@ class Tape:
         result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
         return self.record(result, (a, to_a), (b, to_b))
 
-    def mix(self, matrix: NDArray[Any], x: Value, slabs: int = 1) -> Value:
-        """A constant matrix times each slab of x, viewed with as many rows as it has columns."""
-        rows = x.view(*[slabs] * (slabs > 1), matrix.shape[1], -1)
+    def mix(self, matrix: NDArray[Any], x: Value, blocks: int = 1) -> Value:
+        """A constant matrix times each of x's equal blocks of rows."""
+        rows = x.view(blocks, matrix.shape[1], -1) if blocks > 1 else x.view(matrix.shape[1], -1)
         result = paddle.matmul(self.constant(matrix), rows.variable)
         return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
 
@@ -168,12 +168,12 @@ class Tape:
         result = paddle.concat([part.variable for part in parts], axis)
         return self.record_many([result], parts, lambda g: paddle.split(g[0], sizes, axis))[0]
 
-    def scale_slabs(self, x: Value, factors: Value) -> Value:
-        """x[slabs, rows, channels] times factors[slabs, channels]."""
-        slabs, rows, _ = x.shape
+    def scale_blocks(self, x: Value, factors: Value) -> Value:
+        """x[blocks, rows, channels] times factors[blocks, channels]."""
+        blocks, rows, _ = x.shape
 
         def scaled(values: Variable) -> Variable:  # Copying them anew beats fetching a kept copy.
-            repeated = self._rows(factors.variable, np.arange(slabs).repeat(rows))
+            repeated = self._rows(factors.variable, np.arange(blocks).repeat(rows))
             return values * reshaped(repeated, *x.shape)
 
         def to_factors(g: Variable) -> Variable:

@@ -1,4 +1,4 @@
-"""A tower's map, whose pixels stay in whatever order the last layer left them."""
+"""A micro-batch's feature map, whose pixels stay in whatever order the last layer left them."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from paddlecnn.backend.cpu.windows import Indices
 
 
 @dataclass(frozen=True)
-class Map:
+class FeatureMap:
     """Most layers treat all pixels alike, and the rest copy rows anyway: so none is put in order.
 
     A row may hold no pixel, as where a tile overhangs the map. Its gradient is then zero.
@@ -21,7 +21,7 @@ class Map:
     """Each pixel's row."""
 
     @classmethod
-    def in_order(cls, value: Value, pixels: int, channels: int) -> "Map":
+    def in_order(cls, value: Value, pixels: int, channels: int) -> "FeatureMap":
         return cls(value.view(pixels, -1, channels), np.arange(pixels))
 
     @property
@@ -32,9 +32,9 @@ class Map:
     def channels(self) -> int:
         return self.value.shape[2]
 
-    def holding(self, value: Value) -> "Map":
+    def holding(self, value: Value) -> "FeatureMap":
         """Other values for the same pixels and images."""
-        return Map(value.view(*self.value.shape[:2], -1), self.rows)
+        return FeatureMap(value.view(*self.value.shape[:2], -1), self.rows)
 
     def rows_of(self, pixels: Indices) -> Indices:
         return np.where(pixels == PADDING, PADDING, self.rows[pixels])
@@ -47,12 +47,12 @@ class Map:
     def ordered(self, tape: Tape) -> Value:
         return self.take(tape, np.arange(len(self.rows)))
 
-    def compact(self, tape: Tape) -> "Map":
+    def compact(self, tape: Tape) -> "FeatureMap":
         """The same map, without rows that hold no pixel."""
         if len(self.rows) == self.value.shape[0]:
             return self
-        return Map(self.ordered(tape), np.arange(len(self.rows)))
+        return FeatureMap(self.ordered(tape), np.arange(len(self.rows)))
 
-    def like(self, tape: Tape, other: "Map") -> Value:
+    def like(self, tape: Tape, other: "FeatureMap") -> Value:
         """These values, in the order of a compact map of the same size."""
         return self.take(tape, np.argsort(other.rows))

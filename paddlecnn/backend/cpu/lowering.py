@@ -7,11 +7,11 @@ from math import prod
 from paddlecnn.backend.cpu import micro_batches
 from paddlecnn.backend.cpu.autodiff import Tape, Value
 from paddlecnn.backend.cpu.conv import Tiled, choose_method
-from paddlecnn.backend.cpu.replicas import Division, Lane
 from paddlecnn.backend.cpu.walk import Walk
 from paddlecnn.backend.lowering.base import Layout, Lowered, Lowering
 from paddlecnn.backend.runtime import settings
-from paddlecnn.backend.runtime.session import Job, Session
+from paddlecnn.backend.runtime.replicas import Division, Replica
+from paddlecnn.backend.runtime.session import Executable, Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Parameter, Weights
@@ -48,32 +48,24 @@ class TunedLowering(Lowering):
     def divide(self, images: int) -> Division:
         return micro_batches.divide(self.graph, images, settings.current.threads)
 
-    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
-        return Walk(self, lane, {IMAGES: images, **masks}).lower()
+    def lower(self, images: Variable, masks: Mapping[str, Variable], replica: Replica) -> Lowered:
+        return Walk(self, self.methods, replica, {IMAGES: images, **masks}).lower()
 
     def refresh(self, parameter: Parameter) -> None:
-        """Filters are computed once for each change of their weight, and every lane reads them."""
-        weight = Value(self.session.variable(parameter.name, self.layout(parameter).shape))
-        if pair := self.filters(Tape(self.session), parameter, weight):
-            paddle.assign(pair[0].variable, pair[1])
-
-    def filters(
-        self, tape: Tape, parameter: Parameter, weight: Value
-    ) -> tuple[Value, Variable] | None:
-        """A weight's filters, if they are not the weight itself: as computed, and as stored."""
+        """Filters are computed once for each change of their weight, for all the replicas."""
         method = self.methods.get(parameter.node.name)
-        if not isinstance(method, Tiled) or parameter.role != "weight":
-            return None
-        stored = self.session.variable(f"{parameter.name} as filters", method.filter_shape)
-        return method.filters(tape, weight).view(*method.filter_shape), stored
+        if isinstance(method, Tiled) and parameter.role == "weight":
+            weight = Value(self.session.variable(parameter.name, self.layout(parameter).shape))
+            filters = method.filters(Tape(self.session), weight).view(*method.filter_shape)
+            paddle.assign(filters.variable, method.stored_filters(self.session, parameter.name))
 
     def write(self, arrays: Weights) -> None:
         super().write(arrays)
         self._refresh_all([{}])
 
     @cached_property
-    def _refresh_all(self) -> Job:
-        def build(lane: Lane) -> list[Variable]:
+    def _refresh_all(self) -> Executable:
+        def build(replica: Replica) -> list[Variable]:
             for parameter in self.graph.parameters.values():
                 self.refresh(parameter)
             return []

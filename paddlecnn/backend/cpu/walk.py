@@ -1,39 +1,51 @@
-"""Walks a graph, and lowers each node for every tower of one lane."""
+"""Walks a graph, and lowers each node for every micro-batch of one replica.
+
+Here `part` is the number of a micro-batch.
+"""
 
 from collections.abc import Mapping
 from math import prod
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from paddlecnn.backend.cpu import micro_batches
 from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.conv import Method, Tiled
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.ops import arithmetic, pooling
 from paddlecnn.backend.cpu.ops.activations import activate
 from paddlecnn.backend.cpu.ops.normalization import BatchNormalizer, normalize_by_statistics
-from paddlecnn.backend.cpu.replicas import Lane, sizes
-from paddlecnn.backend.lowering.base import Lowered
+from paddlecnn.backend.lowering.base import Lowered, Lowering
 from paddlecnn.backend.lowering.plain import to_unit_range
+from paddlecnn.backend.runtime.replicas import Replica, sizes
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Node
 from paddlecnn.graph.rewrites import only_reader
 
-if TYPE_CHECKING:
-    from paddlecnn.backend.cpu.lowering import TunedLowering
+PLAIN_ONLY = (ops.Layer,)
+"""The ops with no rule here. A graph that has one runs on the plain lowering."""
 
 
 class Walk:
-    """The state of one lane's program while it is built."""
+    """The state of one replica's program while it is built."""
 
     def __init__(
-        self, lowering: "TunedLowering", lane: Lane, feeds: Mapping[str, Variable]
+        self,
+        lowering: Lowering,
+        methods: Mapping[str, Method],
+        replica: Replica,
+        feeds: Mapping[str, Variable],
     ) -> None:
-        self.lowering, self.graph, self.lane, self.feeds = lowering, lowering.graph, lane, feeds
-        self.tape = Tape(lowering.session)
-        self.counts = micro_batches.tower_counts(
-            self.graph, lowering.methods, min(lane.division.shares)
+        self.lowering, self.graph, self.replica, self.feeds = (
+            lowering,
+            lowering.graph,
+            replica,
+            feeds,
+        )
+        self.methods, self.tape = methods, Tape(lowering.session)
+        self.counts = micro_batches.count_per_tensor(
+            self.graph, methods, min(replica.division.shares)
         )
         self.parameters = {
             name: Value(
@@ -42,7 +54,7 @@ class Walk:
             )
             for name, parameter in self.graph.parameters.items()
         }
-        self.maps: dict[tuple[str, int], Map] = {}
+        self.maps: dict[tuple[str, int], FeatureMap] = {}
         self.slices: dict[str, list[Variable]] = {}
         self.filters: dict[str, Value] = {}
         self.normalizers: dict[str, BatchNormalizer] = {}
@@ -50,14 +62,14 @@ class Walk:
 
     def lower(self) -> Lowered:
         tape, graph = self.tape, self.graph
-        for node, tower, measures in micro_batches.schedule(
+        for node, part, measures in micro_batches.schedule(
             graph, self.counts, self.lowering.training
         ):
-            y = self._measure(node, tower) if measures else self._lower(node, tower)
+            y = self._measure(node, part) if measures else self._lower(node, part)
             if bias := self.late_biases.get(node.name):
                 y = y.holding(tape.add_bias(y.value, bias))
-            self.maps[node.name, tower] = y
-        last = [self.maps[graph.output, tower] for tower in range(self.counts[graph.output])]
+            self.maps[node.name, part] = y
+        last = [self.maps[graph.output, part] for part in range(self.counts[graph.output])]
         joined = tape.concat([tape.transpose(y.ordered(tape), 1, 2, 0) for y in last], 0)
         output = joined.view(-1, *graph.shapes[graph.output])
 
@@ -73,95 +85,101 @@ class Walk:
     def _own(self, node: Node) -> dict[str, Value]:
         return {p.role: self.parameters[p.name] for p in self.graph.parameters_of(node)}
 
-    def _fed(self, name: str, tower: int) -> Map:
-        """A tower's part of a batch that is fed in NCHW order."""
-        batch, images_each = self.feeds[name], self._sizes(name, self.lane.images)
+    def _fed(self, name: str, part: int) -> FeatureMap:
+        """A micro-batch's part of a batch that is fed in NCHW order."""
+        batch, images_each = self.feeds[name], self._sizes(name, self.replica.images)
         if name not in self.slices:
             self.slices[name] = (
                 paddle.split(batch, images_each) if len(images_each) > 1 else [batch]
             )
-        images = Value(reshaped(to_unit_range(self.slices[name][tower]), images_each[tower], -1))
+        images = Value(reshaped(to_unit_range(self.slices[name][part]), images_each[part], -1))
         channels, *sides = self.graph.shapes[name]
         planes = self.tape.transpose(images, 1, 0).view(channels, -1)
-        return Map.in_order(self.tape.flip(planes), prod(sides), channels)
+        return FeatureMap.in_order(self.tape.transposed(planes), prod(sides), channels)
 
-    def _input(self, name: str, node: Node, tower: int) -> Map:
-        """What one tower of a node reads: one or more towers of its input, merged."""
+    def _input(self, name: str, node: Node, part: int) -> FeatureMap:
+        """What one micro-batch of a node reads: one or more micro-batches of its input, merged."""
         size = self.counts[name] // self.counts[node.name]
-        keys = [(name, index) for index in range(tower * size, (tower + 1) * size)]
+        keys = [(name, index) for index in range(part * size, (part + 1) * size)]
         if name == IMAGES:
             self.maps |= {key: self._fed(*key) for key in keys if key not in self.maps}
         first = self.maps[keys[0]]
         count, _, channels = first.value.shape
         merged = self.tape.concat([self.maps[key].value.view(count, -1) for key in keys], 1)
-        return Map(merged.view(count, -1, channels), first.rows)
+        return FeatureMap(merged.view(count, -1, channels), first.rows)
 
-    def _measure(self, node: Node, tower: int) -> Map:
+    def _measure(self, node: Node, part: int) -> FeatureMap:
         assert isinstance(node.op, ops.BatchNorm)
-        if tower == 0:
-            each = [n for share in self.lane.division.shares for n in self._sizes(node.name, share)]
-            normalizer = BatchNormalizer(self.tape, self.lane, node.op, self._own(node), each)
+        if part == 0:
+            each = [
+                n for share in self.replica.division.shares for n in self._sizes(node.name, share)
+            ]
+            normalizer = BatchNormalizer(self.tape, self.replica, node.op, self._own(node), each)
             self.normalizers[node.name] = normalizer
-        x = self._input(node.inputs[0], node, tower).compact(self.tape)
+        x = self._input(node.inputs[0], node, part).compact(self.tape)
         return x.holding(self.normalizers[node.name].measure(x.value))
 
-    def _lower(self, node: Node, tower: int) -> Map:
+    def _lower(self, node: Node, part: int) -> FeatureMap:
         tape, own = self.tape, self._own(node)
         if normalizer := self.normalizers.get(node.name):
-            if tower == 0:
+            if part == 0:
                 normalizer.combine(node.name)
-            return self.maps[node.name, tower].holding(normalizer.apply(tower))
+            return self.maps[node.name, part].holding(normalizer.apply(part))
+        op = node.op
+        assert not isinstance(op, PLAIN_ONLY)
         shapes, output = self.graph.input_shapes(node), self.graph.shapes[node.name]
-        if isinstance(node.op, ops.Free):
+        if isinstance(op, ops.Free):
             pixels = np.arange(own["weight"].shape[0])
-            rows = pixels.repeat(self._sizes(node.name, self.lane.images)[tower])
-            return Map.in_order(
+            rows = pixels.repeat(self._sizes(node.name, self.replica.images)[part])
+            return FeatureMap.in_order(
                 tape.select(own["weight"], len(pixels), rows), len(pixels), output[0]
             )
-        x, *_ = inputs = [self._input(name, node, tower) for name in node.inputs]
-        match node.op:
+        x, *_ = inputs = [self._input(name, node, part) for name in node.inputs]
+        match op:
             case ops.Conv():
                 self._schedule_bias(node, own)
-                return self.lowering.methods[node.name].convolve(tape, x, self._filters(node))
+                return self.methods[node.name].convolve(tape, x, self._filters(node))
             case ops.Linear():
                 self._schedule_bias(node, own)
                 return x.holding(tape.matmul(x.value.view(-1, x.channels), own["weight"]))
-            case ops.BatchNorm() as op:
+            case ops.BatchNorm():
                 return x.holding(normalize_by_statistics(x.value, op, own))
             case ops.Dropout() if self.lowering.training:
-                pair = x, self._fed(node.name, tower)
+                pair = x, self._fed(node.name, part)
                 return arithmetic.combine(tape, pair, [output, output], "multiply")
             case ops.Dropout():
                 return x
             case ops.Activation(function=function):
                 return x.holding(activate(tape, x.value, function))
-            case ops.Pool() as op:
+            case ops.Pool():
                 return pooling.pool(tape, x, op, shapes[0], output)
             case ops.GlobalAvgPool():
-                mean = pooling.mean_of_slabs(tape, x.compact(tape).value, len(x.rows))
-                return Map.in_order(mean, 1, x.channels)
+                mean = pooling.mean_of_blocks(tape, x.compact(tape).value, len(x.rows))
+                return FeatureMap.in_order(mean, 1, x.channels)
             case ops.Flatten():
                 flat = tape.transpose(x.ordered(tape).view(len(x.rows), -1), 1, 0)
-                return Map.in_order(flat, 1, output[0])
-            case ops.Affine() as op:
+                return FeatureMap.in_order(flat, 1, output[0])
+            case ops.Affine():
                 return x.holding(arithmetic.affine(tape, x.value, op))
             case ops.Arithmetic(function=function):
                 return arithmetic.combine(tape, inputs, shapes, function)
             case ops.Concat():
                 return arithmetic.concat_channels(tape, inputs)
-            case ops.Slice() as op:
+            case ops.Slice():
                 return x.holding(arithmetic.slice_channels(tape, x.value, op))
-            case ops.Shuffle() as op:
+            case ops.Shuffle():
                 return x.holding(arithmetic.shuffle_channels(tape, x.value, op))
-        raise NotImplementedError(f"The tuned lowering has no rule for {node.op}.")
+        raise ops.no_rule(op)
 
     def _filters(self, node: Node) -> Value:
         """The stored filters, with the gradient of the computed ones, whose ops the plan drops."""
         name = f"{node.name}.weight"
         if name not in self.filters:
             weight = self.filters[name] = self.parameters[name]
-            if pair := self.lowering.filters(self.tape, self.graph.parameters[name], weight):
-                self.filters[name] = self.tape.record(pair[1], (pair[0], lambda g: g))
+            if isinstance(method := self.methods[node.name], Tiled):
+                stored = method.stored_filters(self.lowering.session, name)
+                computed = method.filters(self.tape, weight).view(*method.filter_shape)
+                self.filters[name] = self.tape.record(stored, (computed, lambda g: g))
         return self.filters[name]
 
     def _schedule_bias(self, node: Node, own: dict[str, Value]) -> None:

@@ -43,8 +43,8 @@ def tile_window(window: Window, tile: Shape) -> Window:
     return Window((rows, columns), stride, window.padding)
 
 
-def slab_order(tile: Shape, pool: Shape) -> Indices:
-    """A tile's pixels, ordered so that each tap of a pool over them is one slab."""
+def pool_order(tile: Shape, pool: Shape) -> Indices:
+    """A tile's pixels, ordered so that each tap of a pool over them is one block."""
     if tile[0] % pool[0] or tile[1] % pool[1]:
         return np.arange(tile[0] * tile[1])
     windows = np.arange(tile[0] * tile[1]).reshape(-1, pool[0], tile[1] // pool[1], pool[1])

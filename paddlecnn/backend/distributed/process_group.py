@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.replicas import parts
 from paddlecnn.backend.distributed.store import HOST, LostContact, Rank
+from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.replicas import parts
 from paddlecnn.backend.runtime.session import Program, Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import all_reduce
@@ -79,5 +80,5 @@ class ProcessGroup:
         if self.any(place == "cpu") and self.any(place != "cpu"):
             raise PaddleCNNError("Some ranks have a GPU and some have none. Give --place cpu.")
         if place != "cpu":
-            core.CommContextManager.set_device_id(int(place.partition(":")[2]))
+            core.CommContextManager.set_device_id(gpu_index(place))
             core.CommContextManager.create_nccl_comm_context(store, str(NCCL), self.rank, size)

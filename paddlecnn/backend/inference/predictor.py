@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.devices import gpu_index
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.graph.graph import IMAGES
 
@@ -26,7 +27,7 @@ class Predictor:
             config.set_cpu_math_library_num_threads(settings.current.threads)
             (config.enable_mkldnn if onednn else config.disable_mkldnn)()
         else:
-            config.enable_use_gpu(256, int(place.partition(":")[2]))
+            config.enable_use_gpu(256, gpu_index(place))
         self._predictor = paddle.inference.create_predictor(config)
         self._input = self._predictor.get_input_handle(IMAGES)
         self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])

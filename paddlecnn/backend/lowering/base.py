@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.replicas import Division, Lane
+from paddlecnn.backend.runtime.replicas import Division, Replica
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.graph.graph import Graph, Parameter, Weights
@@ -43,8 +43,8 @@ class Lowering(ABC):
         self.training = training
 
     @abstractmethod
-    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
-        """Add one lane's ops. `images` is uint8 or float32 NCHW; `masks` is for the dropouts."""
+    def lower(self, images: Variable, masks: Mapping[str, Variable], replica: Replica) -> Lowered:
+        """Add one replica's ops. `images` is uint8 or float32 NCHW; `masks` is for the dropouts."""
 
     def divide(self, images: int) -> Division:
         return Division(images)

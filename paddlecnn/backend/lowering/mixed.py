@@ -1,4 +1,4 @@
-"""The lowering for tensor cores: float16 maps in NHWC order, from float32 weights.
+"""The lowering for tensor cores: float16 feature maps in NHWC order, from float32 weights.
 
 Paddle gives cuDNN that order only in half precision, and in float32 would transpose around every
 convolution. So float32 on a GPU is the plain lowering.
@@ -35,7 +35,7 @@ class MixedLowering(PlainLowering):
 
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
         x, (channels, *sides) = inputs[0], self.graph.shapes[node.name]
-        match node.op:
+        match op := node.op:
             case ops.Conv() | ops.Linear():  # Batch norm takes its parameters as float32.
                 own = {role: self.narrow(parameter) for role, parameter in own.items()}
             case ops.Affine(scale=scales, shift=shifts) if len(scales) > 1:
@@ -50,6 +50,13 @@ class MixedLowering(PlainLowering):
             case ops.Shuffle(groups=groups):
                 dealt = paddle.reshape(x, [-1, prod(sides), groups, channels // groups])
                 return paddle.reshape(paddle.transpose(dealt, [0, 1, 3, 2]), [-1, *sides, channels])
+            case (
+                ops.Activation() | ops.Affine() | ops.Arithmetic() | ops.BatchNorm() | ops.Dropout()
+                | ops.Free() | ops.GlobalAvgPool() | ops.Pool() | ops.Layer()
+            ):  # fmt: skip
+                pass  # The plain rule holds in this order too. An nn.Layer never comes here.
+            case _:
+                raise ops.no_rule(op)
         return super()._apply(node, inputs, own)
 
     def _for_each_image(self, weight: Variable, images: Variable) -> Variable:

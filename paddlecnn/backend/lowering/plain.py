@@ -5,8 +5,9 @@ from math import prod
 
 import numpy as np
 
-from paddlecnn.backend.cpu.replicas import Lane
 from paddlecnn.backend.lowering.base import Factory, Lowered, Lowering
+from paddlecnn.backend.lowering.nn_layer import lower_layer
+from paddlecnn.backend.runtime.replicas import Replica
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph import ops
@@ -42,7 +43,7 @@ class PlainLowering(Lowering):
         super().__init__(graph, session, training)
         self.factory = factory
 
-    def lower(self, images: Variable, masks: Mapping[str, Variable], lane: Lane) -> Lowered:
+    def lower(self, images: Variable, masks: Mapping[str, Variable], replica: Replica) -> Lowered:
         parameters = self.session.parameters(self.graph)
         output = self.run(to_unit_range(images), masks)[self.graph.output]
 
@@ -64,19 +65,16 @@ class PlainLowering(Lowering):
         for node in self.graph.nodes:
             own = {p.role: parameters[p.name] for p in self.graph.parameters_of(node)}
             inputs = [tensors[name] for name in node.inputs]
-            if isinstance(node.op, ops.Dropout):
-                tensors[node.name] = inputs[0] * masks[node.name] if self.training else inputs[0]
-            elif isinstance(node.op, ops.Free):
-                tensors[node.name] = self._for_each_image(own["weight"], images)
-            else:
-                tensors[node.name] = self._apply(node, inputs, own)
+            if node.name in masks:
+                inputs.append(masks[node.name])
+            tensors[node.name] = self._apply(node, inputs or [images], own)
         return tensors
 
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
         x = inputs[0]
         shape = self.graph.shapes[node.name]
         order = {"data_format": self.data_format} if len(shape) == 3 else {}
-        match node.op:
+        match op := node.op:
             case ops.Conv(stride=stride, padding=padding, groups=groups):
                 weight, bias = own["weight"], own.get("bias")
                 return F.conv2d(x, weight, bias, stride, padding, groups=groups, **order)
@@ -90,12 +88,10 @@ class PlainLowering(Lowering):
                     x, own["running_mean"], own["running_var"], own["weight"], own["bias"],
                     self.training, momentum, epsilon, **order,
                 )  # fmt: skip
-            case ops.Pool(reduce="max") as pool:
-                return F.max_pool2d(x, pool.kernel, pool.stride, pool.padding, **order)
-            case ops.Pool() as pool:
-                return F.avg_pool2d(
-                    x, pool.kernel, pool.stride, pool.padding, exclusive=False, **order
-                )
+            case ops.Pool(reduce="max"):
+                return F.max_pool2d(x, op.kernel, op.stride, op.padding, **order)
+            case ops.Pool():
+                return F.avg_pool2d(x, op.kernel, op.stride, op.padding, exclusive=False, **order)
             case ops.GlobalAvgPool():
                 return F.adaptive_avg_pool2d(x, 1, **order)
             case ops.Activation(function=function):
@@ -104,9 +100,8 @@ class PlainLowering(Lowering):
                 return paddle.scale(x, scale, shift)
             case ops.Affine(scale=scales, shift=shifts):
                 by_channel = np.reshape([scales, shifts], (2, 1, -1) + (1,) * (len(shape) - 1))
-                return x * self.session.constant(by_channel[0]) + self.session.constant(
-                    by_channel[1]
-                )
+                scale, shift = map(self.session.constant, by_channel)
+                return x * scale + shift
             case ops.Arithmetic(function=function):
                 return getattr(paddle, function)(*inputs)
             case ops.Flatten():
@@ -118,9 +113,13 @@ class PlainLowering(Lowering):
             case ops.Shuffle(groups=groups):
                 dealt = paddle.reshape(x, [-1, groups, shape[0] // groups, prod(shape[1:])])
                 return paddle.reshape(paddle.transpose(dealt, [0, 2, 1, 3]), [-1, *shape])
-        from paddlecnn.backend.lowering.nn_layer import lower_layer
-
-        return lower_layer(node, x, own, self.training, self.factory, self.graph.input)
+            case ops.Dropout():
+                return x * inputs[1] if self.training else x
+            case ops.Free():
+                return self._for_each_image(own["weight"], x)
+            case ops.Layer():
+                return lower_layer(node, x, own, self.training, self.factory, self.graph.input)
+        raise ops.no_rule(op)
 
     def _for_each_image(self, weight: Variable, images: Variable) -> Variable:
         """A parameter with the batch's own length, which is known only when the program runs."""

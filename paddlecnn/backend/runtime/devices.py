@@ -10,12 +10,17 @@ def check_place_name(place: str) -> None:
         raise UsageError(f"The place must be auto, cpu, gpu or gpu:N, not '{place}'.")
 
 
+def gpu_index(place: str) -> int:
+    """The N of `gpu:N`, or 0 for a place that names no card."""
+    return int(place.partition(":")[2] or 0)
+
+
 def choose_place(place: str, card: int = 0) -> str:
     """`cpu` or `gpu:N`. Only `auto` may settle for the CPU. A rank takes its `card`-th GPU."""
     check_place_name(place)
     if place == "cpu":
         return place
-    index = int(place.partition(":")[2] or 0)
+    index = gpu_index(place)
     obstacle = gpu_obstacle(index)
     if obstacle and place == "auto":
         return "cpu"
@@ -55,7 +60,7 @@ def cudnn_version() -> int | None:
 def has_tensor_cores(place: str) -> bool:
     from paddlecnn.backend.runtime.startup import paddle
 
-    card = paddle.device.cuda.get_device_properties(int(place.partition(":")[2]))
+    card = paddle.device.cuda.get_device_properties(gpu_index(place))
     # The GTX 16 series has compute capability 7.5 without them.
     return card.major >= 7 and "GTX 16" not in card.name
 
@@ -63,4 +68,4 @@ def has_tensor_cores(place: str) -> bool:
 def card_memory(place: str) -> int:
     from paddlecnn.backend.runtime.startup import paddle
 
-    return int(paddle.device.cuda.get_device_properties(int(place.partition(":")[2])).total_memory)
+    return int(paddle.device.cuda.get_device_properties(gpu_index(place)).total_memory)

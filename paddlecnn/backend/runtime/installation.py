@@ -1,4 +1,4 @@
-"""What is installed, and the commands that mend it. This works where Paddle does not import."""
+"""What is installed, and the commands that fix it. This works where Paddle does not import."""
 
 import subprocess
 import sys
@@ -65,7 +65,7 @@ class Installation:
         if self.python > NEWEST_PYTHON:
             return "Paddle has no build for this Python. Use Python {}.{}.".format(*NEWEST_PYTHON)
         # The wheels share their files, so removing one alone would leave the other broken.
-        remove = [f"{_PIP} uninstall -y {' '.join(self.wheels)}"] * bool(self.wheels)
+        remove = [f"{_PIP} uninstall -y {' '.join(self.wheels)}"] if self.wheels else []
         return "\n  ".join(["Run:", *remove, install])
 
 

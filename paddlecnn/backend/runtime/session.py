@@ -8,25 +8,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.replicas import Division, Feed, Lane
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.replicas import Division, Feed, Replica
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import flags, share_constants, static_mode
 from paddlecnn.graph.graph import Graph, Weights
 
 Program = Any
-Build = Callable[[Lane], Sequence[Variable]]
-"""Adds one lane's ops to the program that is being built, and says what to fetch."""
-Job = Callable[[Sequence[Feed]], list[list[NDArray[Any]]]]
-"""Takes a feed for each lane, and returns what each fetched."""
+Build = Callable[[Replica], Sequence[Variable]]
+"""Adds one replica's ops to the program that is being built, and says what to fetch."""
+Executable = Callable[[Sequence[Feed]], list[list[NDArray[Any]]]]
+"""Takes a feed for each replica, and returns what each fetched."""
 SERIAL: dict[str, object] = {"FLAGS_new_executor_serial_run": True}
 
 
 class Session:
     def __init__(self, place: str = "cpu") -> None:
-        index = place.partition(":")[2]
-        self.place = paddle.CUDAPlace(int(index)) if index else paddle.CPUPlace()
-        self.on_gpu = bool(index)
+        self.on_gpu = place != "cpu"
+        self.place = paddle.CUDAPlace(gpu_index(place)) if self.on_gpu else paddle.CPUPlace()
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
         self._declared: dict[str, Variable] = {}
@@ -82,12 +82,12 @@ class Session:
             paddle.base.core.set_num_threads(settings.current.threads)
             return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
 
-    def prepare(self, build: Build, division: Division, alike: bool = False) -> Job:
-        """Build a program for each lane; Paddle's own executor runs a single one.
+    def prepare(self, build: Build, division: Division, alike: bool = False) -> Executable:
+        """Build a program for each replica; Paddle's own executor runs a single one.
 
-        Lanes are `alike` if they never meet, so that those with equal shares need one build.
+        Replicas are `alike` if they never meet, so that those with equal shares need one build.
         """
         settings.keep_freed_memory()
         with self.building() as program:
-            fetch = build(Lane(self, division))
+            fetch = build(Replica(self, division))
         return lambda feeds: [self.run(program, feeds[0], fetch)]

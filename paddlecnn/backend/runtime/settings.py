@@ -5,7 +5,6 @@ import os
 import platform
 import sys
 from dataclasses import dataclass
-from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
@@ -55,10 +54,9 @@ def apply() -> None:
         os.environ.setdefault("MKL_DEBUG_CPU_TYPE", {"AVX2": "5", "AVX-512": "7"}[kernels])
 
 
-@cache
 def keep_freed_memory() -> None:
-    """For programs that allocate each result. A planned one gains nothing by it."""
-    if platform.libc_ver()[0] == "glibc":
+    """For programs that allocate each result. A user's own program keeps its malloc."""
+    if current.own_process and platform.libc_ver()[0] == "glibc":
         for variable, (parameter, value) in _MALLOC.items():
             if variable not in os.environ:
                 ctypes.CDLL(None).mallopt(parameter, value)

@@ -1,13 +1,13 @@
 """Where Paddle 2.6 and 3.x differ. The two have different program formats and kernel calls."""
 
 import os
-import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from math import prod
 from typing import Any
 
+from paddlecnn.backend.runtime.locking import PADDLE_LOCK, uninterrupted
 from paddlecnn.backend.runtime.startup import Variable, paddle
 
 VERSION: str = paddle.__version__
@@ -16,14 +16,12 @@ PADDLE_3 = int(VERSION.split(".")[0]) >= 3
 CALLS_PYTHON = not PADDLE_3 or hasattr(paddle._C_ops, "_run_python_op")
 """Paddle 3.0 to 3.2 have no op for `call_python`."""
 
-_building = threading.RLock()
-
 
 @contextmanager
 def static_mode() -> Iterator[None]:
     """Build programs, one thread at a time, and then give the caller's mode back."""
     # Unlike `enable_static`, this guard works in any thread.
-    with _building, paddle.base.framework._dygraph_guard(None):
+    with uninterrupted(), paddle.enable_grad(), paddle.base.framework._dygraph_guard(None):
         yield
 
 
@@ -31,7 +29,7 @@ def static_mode() -> Iterator[None]:
 def flags(values: Mapping[str, object]) -> Iterator[None]:
     """Set those of the flags that this Paddle has, one thread at a time, and then put them back."""
     current = paddle.base.core.globals()
-    with _building:
+    with PADDLE_LOCK:
         before = {name: current[name] for name in values if name in current}
         try:
             for name in before:

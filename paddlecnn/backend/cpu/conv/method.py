@@ -1,4 +1,4 @@
-"""What every way to convolve has: a cost, a layout for its weight, and a tower's ops."""
+"""What every way to convolve has: a cost, a layout for its weight, and a micro-batch's ops."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 
 from paddlecnn.backend.cpu import windows
 from paddlecnn.backend.cpu.autodiff import PADDING, Tape, Value
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.lowering.base import Layout
 from paddlecnn.graph.ops import Conv, Shape
 
@@ -63,13 +63,13 @@ class Method(ABC):
         """How the weight is kept, so that no step has to rearrange it."""
 
     @abstractmethod
-    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
-        """One tower's output."""
+    def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
+        """One micro-batch's output."""
 
-    def _map(self, y: Value, images: int, rows: windows.Indices) -> Map:
+    def _map(self, y: Value, images: int, rows: windows.Indices) -> FeatureMap:
         """The output, given the row of each needed pixel."""
         margins = [
             (0, side - needed) for side, needed in zip(self.output[1:], rows.shape, strict=True)
         ]
         whole = np.pad(rows, margins, constant_values=PADDING)
-        return Map(y.view(-1, images, self.op.filters), whole.ravel())
+        return FeatureMap(y.view(-1, images, self.op.filters), whole.ravel())

@@ -7,7 +7,7 @@ import numpy as np
 from paddlecnn.backend.cpu import windows
 from paddlecnn.backend.cpu.autodiff import PADDING, Tape, Value
 from paddlecnn.backend.cpu.conv.method import COPY, Footprint, Method, product_cost
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.lowering.base import Layout
 
 
@@ -25,14 +25,14 @@ class Patches(Method):
     def layout(self) -> Layout:
         return Layout((2, 3, 1, 0), (self.taps * self.channels, self.op.filters))
 
-    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+    def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         if (self.op.kernel, self.op.stride, self.op.padding) == ((1, 1), (1, 1), (0, 0)):
             return x.holding(tape.matmul(x.value.view(-1, self.channels), filters))
-        order, count = windows.slab_order(self.needed, self.pool), x.value.shape[0]
+        order, count = windows.pool_order(self.needed, self.pool), x.value.shape[0]
         pixels = windows.window_pixels(self.input[1:], self.op, self.needed)
         rows = x.rows_of(pixels.reshape(self.taps, -1)[:, order])
         if self.channels < min(x.images, 16):  # Copy the longer runs: a value of every image.
-            planes = tape.flip(x.value.view(-1, self.channels))
+            planes = tape.transposed(x.value.view(-1, self.channels))
             rows = _subrows(rows[:, None, :], 1, count * np.c_[: self.channels])
             columns = tape.select(planes, self.channels * count, rows)
             y = tape.matmul(columns.view(filters.shape[0], -1), filters, transpose_a=True)

@@ -11,8 +11,10 @@ from paddlecnn.backend.cpu import windows
 from paddlecnn.backend.cpu.autodiff import Tape, Value
 from paddlecnn.backend.cpu.conv import transforms
 from paddlecnn.backend.cpu.conv.method import COPY, Footprint, Method, product_cost
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.lowering.base import Layout
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.graph.ops import Shape, Window
 
 KEPT_VALUES = 100_000
@@ -49,15 +51,18 @@ class Tiled(Method):
 
     @abstractmethod
     def filters(self, tape: Tape, weight: Value) -> Value:
-        """What the towers multiply by: a linear function of the weight."""
+        """What the micro-batches multiply by: a linear function of the weight."""
+
+    def stored_filters(self, session: Session, weight_name: str) -> Variable:
+        return session.variable(f"{weight_name} as filters", self.filter_shape)
 
     def tile_pixels(self) -> windows.Indices:
         counts = windows.tile_counts(self.needed, self.tile)
         return windows.window_pixels(self.input[1:], self.window, counts)
 
-    def untiled(self, y: Value, images: int) -> Map:
-        """The output, from results ordered [place in the slab order, which tile]."""
-        order = windows.slab_order(self.tile, self.pool)
+    def untiled(self, y: Value, images: int) -> FeatureMap:
+        """The output, from results ordered [place in `pool_order`, which tile]."""
+        order = windows.pool_order(self.tile, self.pool)
         return self._map(y, images, windows.untiling(self.needed, self.tile, order))
 
 
@@ -72,8 +77,8 @@ class Winograd(Tiled):
         return list(map(transforms.along_axis, *geometry))
 
     @property
-    def slabs(self) -> Shape:
-        """How the last transform deals a tile's pixels: into a pool's slabs, or row by row."""
+    def blocks(self) -> Shape:
+        """How the last transform deals a tile's pixels: into a pool's blocks, or row by row."""
         return self.pool if self.fits_pool and self.pool != (1, 1) else (self.tile[0], 1)
 
     @property
@@ -90,12 +95,12 @@ class Winograd(Tiled):
 
     def work(self) -> tuple[float, float]:
         (down, height), (across, width) = (axis.inputs.shape for axis in self.axes)
-        (rows, columns), slabs = self.tile, self.slabs[0]
+        (rows, columns), blocks = self.tile, self.blocks[0]
         cutting = 1.5 * COPY * height * width
         inward = width * product_cost(height, down) + down * product_cost(width, across)
         outward = across * product_cost(down, rows)
-        outward += slabs * product_cost(rows // slabs * across, rows // slabs * columns)
-        outward += COPY * rows * columns * (not self.fits_pool)
+        outward += blocks * product_cost(rows // blocks * across, rows // blocks * columns)
+        outward += 0 if self.fits_pool else COPY * rows * columns
         moves = self.channels * (cutting + inward) + self.op.filters * outward
         return self.tiles * self.points * self.work_at_point(), self.tiles * moves
 
@@ -111,7 +116,7 @@ class Winograd(Tiled):
     def filters(self, tape: Tape, weight: Value) -> Value:
         return tape.mix(np.kron(*(axis.filters for axis in self.axes)), weight)
 
-    def transformed(self, tape: Tape, x: Map) -> Value:
+    def transformed(self, tape: Tape, x: FeatureMap) -> Value:
         """The input's tiles, as [points, tiles of every image, channels]."""
         down, across = self.axes
         if (count := x.value.shape[0]) <= DENSE_ROWS:
@@ -120,10 +125,10 @@ class Winograd(Tiled):
             points = tape.mix((both @ cut.reshape(both.shape[1], -1)).reshape(-1, count), x.value)
         else:
             half = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
-            points = tape.mix(across.inputs, half, slabs=len(down.inputs))
+            points = tape.mix(across.inputs, half, blocks=len(down.inputs))
         return points.view(self.points, -1, self.channels)
 
-    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+    def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         down, across = self.axes
         points = self.transformed(tape, x)
         # Beside a depthwise layer's few products, a second transform would cost too much.
@@ -131,12 +136,12 @@ class Winograd(Tiled):
             points.remake = lambda: self.transformed(tape, x.holding(Value(x.value.made)))
         y = self.multiply(tape, points, filters)
 
-        # The second transform also deals the pixels into a pool's slabs, so it takes several rows.
-        (rows, columns), (slabs, step) = self.tile, self.slabs
-        half = tape.mix(down.outputs[windows.slab_order((rows, 1), (slabs, 1))], y)
-        several = np.kron(np.eye(rows // slabs), across.outputs)
-        order = windows.slab_order((rows // slabs, columns), (1, step))
-        return self.untiled(tape.mix(several[order], half, slabs), x.images)
+        # The second transform also deals the pixels into a pool's blocks, so it takes several rows.
+        (rows, columns), (blocks, step) = self.tile, self.blocks
+        half = tape.mix(down.outputs[windows.pool_order((rows, 1), (blocks, 1))], y)
+        several = np.kron(np.eye(rows // blocks), across.outputs)
+        order = windows.pool_order((rows // blocks, columns), (1, step))
+        return self.untiled(tape.mix(several[order], half, blocks), x.images)
 
 
 class Depthwise(Winograd):
@@ -150,7 +155,7 @@ class Depthwise(Winograd):
         return 1.5 * COPY * self.channels
 
     def multiply(self, tape: Tape, points: Value, filters: Value) -> Value:
-        return tape.scale_slabs(points, filters)
+        return tape.scale_blocks(points, filters)
 
 
 class Grouped(Tiled):
@@ -181,14 +186,14 @@ class Grouped(Tiled):
     def filters(self, tape: Tape, weight: Value) -> Value:
         unpadded = Window(self.op.kernel, self.op.stride, (0, 0))
         taps = windows.window_pixels(self.window.kernel, unpadded, self.tile)
-        taps = taps[..., windows.slab_order(self.tile, self.pool)]
+        taps = taps[..., windows.pool_order(self.tile, self.pool)]
         spread = windows.selection_matrix(taps, self.points).reshape(self.taps, -1)
         matrices = tape.matmul(weight, Value(tape.constant(spread)))
         matrices = matrices.view(self.op.filters, -1, prod(self.tile), self.points)
         return tape.transpose(matrices, 0, 2, 1, 3)
 
-    def convolve(self, tape: Tape, x: Map, filters: Value) -> Map:
+    def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         tiles = x.take(tape, self.tile_pixels()).view(-1, self.channels)
-        by_group = tape.flip(tiles).view(self.op.groups, filters.shape[2], -1)
+        by_group = tape.transposed(tiles).view(self.op.groups, filters.shape[2], -1)
         y = tape.matmul(filters, by_group).view(self.op.filters, -1)
-        return self.untiled(tape.flip(y), x.images)
+        return self.untiled(tape.transposed(y), x.images)

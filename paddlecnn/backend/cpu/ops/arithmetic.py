@@ -1,4 +1,4 @@
-"""Value-by-value arithmetic and the rearranging of channels, on one tower's maps."""
+"""Value-by-value arithmetic and the rearranging of channels, on one micro-batch's maps."""
 
 from collections.abc import Sequence
 from math import prod
@@ -6,14 +6,16 @@ from math import prod
 import numpy as np
 
 from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels
 from paddlecnn.graph import ops
 from paddlecnn.graph.ops import Shape
 
 
-def combine(tape: Tape, maps: Sequence[Map], shapes: Sequence[Shape], function: str) -> Map:
+def combine(
+    tape: Tape, maps: Sequence[FeatureMap], shapes: Sequence[Shape], function: str
+) -> FeatureMap:
     """Arithmetic on two maps, each repeated along its sides of length 1."""
     output = tuple(map(max, *shapes))
     if function == "multiply" and {*shapes} == {output, (output[0], 1, 1)} and prod(output[1:]) > 1:
@@ -44,22 +46,22 @@ def _gated(tape: Tape, x: Value, gate: Value) -> Value:
     )
 
 
-def _broadcast(tape: Tape, x: Map, shape: Shape, wanted: Shape) -> Map:
+def _broadcast(tape: Tape, x: FeatureMap, shape: Shape, wanted: Shape) -> FeatureMap:
     """Paddle's own broadcasting is slow."""
     if shape[0] != wanted[0]:
         ones = Value(tape.constant(np.ones((1, wanted[0]))))
         x = x.holding(tape.matmul(x.value.view(-1, 1), ones))
     if shape[1:] != wanted[1:]:
         pixels = np.broadcast_to(np.arange(prod(shape[1:])).reshape(shape[1:]), wanted[1:])
-        x = Map(x.take(tape, pixels), np.arange(pixels.size))
+        x = FeatureMap(x.take(tape, pixels), np.arange(pixels.size))
     return x
 
 
 def affine(tape: Tape, x: Value, op: ops.Affine) -> Value:
     # Images arrive as planes, and the first convolution wants them so.
-    planar = x.source.transposed is not None and len(op.shift) > 1
+    planar = x.source.transpose_of is not None and len(op.shift) > 1
     rows = x.view(-1, x.shape[2])
-    values = tape.flip(rows) if planar else rows
+    values = tape.transposed(rows) if planar else rows
 
     def apply(variable: Variable, shift: tuple[float, ...]) -> Variable:
         if len(shift) == 1:
@@ -72,10 +74,10 @@ def affine(tape: Tape, x: Value, op: ops.Affine) -> Value:
 
     zeros = (0,) * len(op.shift)
     result = tape.record(apply(values.variable, op.shift), (values, lambda g: apply(g, zeros)))
-    return tape.flip(result) if planar else result
+    return tape.transposed(result) if planar else result
 
 
-def concat_channels(tape: Tape, maps: Sequence[Map]) -> Map:
+def concat_channels(tape: Tape, maps: Sequence[FeatureMap]) -> FeatureMap:
     first = maps[0].compact(tape)
     return first.holding(tape.concat([first.value, *(x.like(tape, first) for x in maps[1:])], 2))
 

@@ -1,29 +1,34 @@
-"""Batch normalisation over every tower of every lane, so that no result depends on their number."""
+"""Batch normalisation over the whole batch, however it is divided into micro-batches."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
 from paddlecnn.backend.cpu.autodiff import Tape, Value
-from paddlecnn.backend.cpu.replicas import Lane, total
+from paddlecnn.backend.runtime.replicas import Replica, total
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels
 from paddlecnn.graph.ops import BatchNorm
 
 
 class BatchNormalizer:
-    """One layer in training: `measure` each tower, `combine` the statistics, and `apply` them.
+    """One layer in training: `measure` each micro-batch, `combine` the statistics, `apply` them.
 
-    A tower is centred on its own mean while it is in the cache, and its offset from the batch's
-    mean joins the shift. The backward pass has the same stages: `apply` passes its gradient on
-    unchanged, and `measure` makes the input's from it once the whole batch's sums are known.
+    A micro-batch is centred on its own mean while it is in the cache, and its offset from the
+    batch's mean joins the shift. In the backward pass, `apply` passes its gradient on unchanged,
+    and `measure` makes the input's gradient from it once the whole batch's sums are known.
     """
 
     def __init__(
-        self, tape: Tape, lane: Lane, op: BatchNorm, own: dict[str, Value], images: Sequence[int]
+        self,
+        tape: Tape,
+        replica: Replica,
+        op: BatchNorm,
+        own: dict[str, Value],
+        images: Sequence[int],
     ) -> None:
-        """`images` has the count of each tower, lane after lane."""
-        self._tape, self._lane, self._op, self._own = tape, lane, op, own
+        """`images` has the count of each micro-batch, replica after replica."""
+        self._tape, self._replica, self._op, self._own = tape, replica, op, own
         self._shares = np.divide(images, sum(images))
         self._channels = own["weight"].size
         self._ones, self._zeros = (tape.constant(np.full(self._channels, v)) for v in (1.0, 0.0))
@@ -32,7 +37,7 @@ class BatchNormalizer:
         self._pulls: list[Variable] = []
 
     def measure(self, x: Value) -> Value:
-        tape, tower, rows = self._tape, len(self._centred), x.view(-1, self._channels)
+        tape, part, rows = self._tape, len(self._centred), x.view(-1, self._channels)
         minus_mean = tape.column_sums(rows.variable, -1 / rows.shape[0])
         centred = scale_channels(rows.variable, self._ones, minus_mean)
         variance = tape.column_sums(paddle.square(centred), 1 / rows.shape[0])
@@ -40,7 +45,7 @@ class BatchNormalizer:
 
         def adjoint(gradient: Variable) -> Variable:
             through_mean, through_variance = self._pulls
-            shift = through_mean + self._offsets[tower] * through_variance
+            shift = through_mean + self._offsets[part] * through_variance
             direct = scale_channels(gradient, self._gain.variable, shift)
             return direct + scale_channels(centred, through_variance, self._zeros)
 
@@ -48,16 +53,16 @@ class BatchNormalizer:
         return self._centred[-1]
 
     def combine(self, name: str) -> None:
-        """Join the towers' statistics, and update the running ones."""
-        tape, lane, own, towers = self._tape, self._lane, self._own, len(self._shares)
-        shares, first = tape.constant(self._shares), lane.index * len(self._centred)
-        joined = paddle.concat(lane.gather(name, paddle.concat(self._statistics)))
-        minus_means, variances = paddle.split(paddle.reshape(joined, [towers, -1]), 2, 1)
+        """Join the micro-batches' statistics, and update the running ones."""
+        tape, replica, own, parts = self._tape, self._replica, self._own, len(self._shares)
+        shares, first = tape.constant(self._shares), replica.index * len(self._centred)
+        joined = paddle.concat(replica.gather(name, paddle.concat(self._statistics)))
+        minus_means, variances = paddle.split(paddle.reshape(joined, [parts, -1]), 2, 1)
         minus_mean = paddle.matmul(shares, minus_means)
         offsets = scale_channels(minus_means, tape.constant(-np.ones(self._channels)), minus_mean)
         variance = paddle.matmul(shares, variances + paddle.square(offsets))
-        self._offsets = paddle.split(paddle.reshape(offsets, [-1]), towers)[first:]
-        if lane.index == 0:
+        self._offsets = paddle.split(paddle.reshape(offsets, [-1]), parts)[first:]
+        if replica.index == 0:
             pace = tape.constant(np.full(self._channels, 1 - self._op.momentum))
             for role, statistic in ("running_mean", -minus_mean), ("running_var", variance):
                 paddle.assign(paddle.lerp(own[role].variable, statistic, pace), own[role].variable)
@@ -69,7 +74,7 @@ class BatchNormalizer:
         def adjoint(gradients: list[Variable]) -> list[Variable | None]:
             to_weight, to_bias = gradients[0] * reciprocal, gradients[1]
             if self._centred[0].tracked:
-                sums = total(lane.gather(f"{name}'s sums", paddle.concat([to_weight, to_bias])))
+                sums = total(replica.gather(f"{name}'s sums", paddle.concat([to_weight, to_bias])))
                 all_to_weight, all_to_bias = paddle.split(sums, 2)
                 pull = paddle.scale(gain, -share)
                 self._pulls = [all_to_bias * pull, all_to_weight * pull * reciprocal]
@@ -78,8 +83,8 @@ class BatchNormalizer:
         inputs = own["weight"], own["bias"], self._centred[0]
         self._gain, self._bias = tape.record_many([gain, own["bias"].variable], inputs, adjoint)
 
-    def apply(self, tower: int) -> Value:
-        tape, x, offset = self._tape, self._centred[tower], self._offsets[tower]
+    def apply(self, part: int) -> Value:
+        tape, x, offset = self._tape, self._centred[part], self._offsets[part]
         gain = self._gain.variable
 
         def adjoint(gradients: list[Variable]) -> list[Variable]:
@@ -92,7 +97,7 @@ class BatchNormalizer:
 
 
 def normalize_by_statistics(x: Value, op: BatchNorm, own: dict[str, Value]) -> Value:
-    deviation = paddle.sqrt(paddle.scale(own["running_var"].variable, 1, op.epsilon))
-    gain = own["weight"].variable / deviation
+    std = paddle.sqrt(paddle.scale(own["running_var"].variable, 1, op.epsilon))
+    gain = own["weight"].variable / std
     shift = own["bias"].variable - own["running_mean"].variable * gain
     return Value(scale_channels(x.view(-1, x.shape[2]).variable, gain, shift))

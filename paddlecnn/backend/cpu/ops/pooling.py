@@ -1,4 +1,4 @@
-"""Pools, as maxima or a product over slabs of rows: one slab for each tap of the window."""
+"""Pools, as maxima or a product over blocks of rows: one block for each tap of the window."""
 
 from itertools import accumulate, pairwise
 from math import prod
@@ -6,38 +6,38 @@ from math import prod
 import numpy as np
 
 from paddlecnn.backend.cpu.autodiff import PADDING, Tape, Value
-from paddlecnn.backend.cpu.feature_maps import Map
+from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.windows import window_pixels
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.ops import Pool, Shape
 
 
-def pool(tape: Tape, x: Map, op: Pool, input: Shape, output: Shape) -> Map:
+def pool(tape: Tape, x: FeatureMap, op: Pool, input: Shape, output: Shape) -> FeatureMap:
     taps = prod(op.kernel)
     pixels = window_pixels(input[1:], op, output[1:], clamp=op.reduce == "max").reshape(taps, -1)
-    rows, (slab, spare) = x.rows_of(pixels), divmod(x.value.shape[0], taps)
-    if not spare and PADDING not in rows and (rows - rows[0] == slab * np.c_[:taps]).all():
-        slabs, rows = x.value, rows[0]  # The layer before has left them in slabs.
+    rows, (block, spare) = x.rows_of(pixels), divmod(x.value.shape[0], taps)
+    if not spare and PADDING not in rows and (rows - rows[0] == block * np.c_[:taps]).all():
+        blocks, rows = x.value, rows[0]  # The layer before has left them in blocks.
     else:
-        slabs, rows = x.take(tape, pixels), np.arange(pixels.shape[1])
+        blocks, rows = x.take(tape, pixels), np.arange(pixels.shape[1])
     if op.reduce == "avg":
-        pooled = mean_of_slabs(tape, slabs, taps)
+        pooled = mean_of_blocks(tape, blocks, taps)
     else:
-        pooled = _max_of_slabs(tape, _max_of_slabs(tape, slabs, op.kernel[0]), op.kernel[1])
-    return Map(pooled.view(-1, x.images, x.channels), rows)
+        pooled = _max_of_blocks(tape, _max_of_blocks(tape, blocks, op.kernel[0]), op.kernel[1])
+    return FeatureMap(pooled.view(-1, x.images, x.channels), rows)
 
 
-def mean_of_slabs(tape: Tape, x: Value, count: int) -> Value:
+def mean_of_blocks(tape: Tape, x: Value, count: int) -> Value:
     return tape.mix(np.full((1, count), 1 / count), x)
 
 
-def _max_of_slabs(tape: Tape, x: Value, count: int) -> Value:
+def _max_of_blocks(tape: Tape, x: Value, count: int) -> Value:
     """The maximum of x's equal blocks of rows. In a tie, the gradient goes to the first alone."""
     if count == 1:
         return x
-    slabs = paddle.split(x.view(count, -1).variable, count)
-    leaders = list(accumulate(slabs, paddle.maximum))
-    # Zero where a slab did not beat the ones before it. Kept in place of the slabs, they halve
+    blocks = paddle.split(x.view(count, -1).variable, count)
+    leaders = list(accumulate(blocks, paddle.maximum))
+    # Zero where a block did not beat the ones before it. Kept in place of the blocks, they halve
     # what the backward pass reads.
     lags = [before - after for before, after in pairwise(leaders)]
 

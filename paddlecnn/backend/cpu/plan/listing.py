@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from paddlecnn.backend.cpu.plan.memory import Step, Tensor
+from paddlecnn.backend.cpu.plan.memory import Step, TensorSpec
 from paddlecnn.backend.runtime.session import Program
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import PADDLE_3
@@ -20,7 +20,7 @@ class Listing(ABC):
     def __init__(self, program: Program) -> None:
         self.program = program
         self.steps: list[Step] = []
-        self.tensors: dict[str, Tensor] = {}
+        self.tensors: dict[str, TensorSpec] = {}
         self.parameters: set[str] = set()
         self.feeds: set[str] = set()
         self._read(program.global_block())
@@ -37,7 +37,7 @@ class Listing(ABC):
 
     def _declare(self, name: str, variable: Variable) -> str:
         dtype = paddle.base.data_feeder.convert_dtype(variable.dtype)
-        self.tensors[name] = Tensor(tuple(variable.shape), np.dtype(dtype))
+        self.tensors[name] = TensorSpec(tuple(variable.shape), np.dtype(dtype))
         return name
 
 

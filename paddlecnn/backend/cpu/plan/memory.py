@@ -18,7 +18,7 @@ IN_PLACE = frozenset({
 """Kernels whose result may overwrite an operand of its own size."""
 
 
-class Tensor(NamedTuple):
+class TensorSpec(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
 
@@ -45,7 +45,7 @@ class Place(NamedTuple):
     offset: int = 0
 
 
-class Plan:
+class MemoryPlan:
     """The steps that must still run, in their order, and where each tensor lies.
 
     A reshape, or a split or a join along the first axis, needs no step if its tensors lie within
@@ -55,7 +55,7 @@ class Plan:
     def __init__(
         self,
         steps: Sequence[Step],
-        tensors: Mapping[str, Tensor],
+        tensors: Mapping[str, TensorSpec],
         stored: Collection[str],
         results: Collection[str],
     ) -> None:
@@ -92,13 +92,13 @@ class Plan:
         if step.kind in ("reshape", "split"):
             whole, parts = step.reads[0], step.makes
             steady = self._last_update.get(self.place(whole).within, -1) < index
-            if steady and (step.kind == "reshape" or self._are_slabs(parts, whole)):
+            if steady and (step.kind == "reshape" or self._are_row_ranges(parts, whole)):
                 return self._lay_out(parts, whole)
         elif step.kind == "concat":
             whole, parts = step.makes[0], step.reads
             parts = [n for n in parts if self._tensors[n].dtype == self._tensors[whole].dtype]
             blocks = [self.place(name).within for name in parts if self._fills_its_block(name)]
-            if len(set(blocks)) == len(parts) and self._are_slabs(parts, whole):
+            if len(set(blocks)) == len(parts) and self._are_row_ranges(parts, whole):
                 self._made[whole] = min(self._made[name] for name in blocks)
                 return self._lay_out(blocks, whole)
         elif step.kind == "assign" and step.updates and self._fills_its_block(step.reads[0]):
@@ -108,7 +108,7 @@ class Plan:
                 return self._lay_out([block], target)
         return False
 
-    def _are_slabs(self, parts: Sequence[str], whole: str) -> bool:
+    def _are_row_ranges(self, parts: Sequence[str], whole: str) -> bool:
         return all(self._tensors[n].shape[1:] == self._tensors[whole].shape[1:] for n in parts)
 
     def _fills_its_block(self, name: str) -> bool:
@@ -179,7 +179,7 @@ class _FreeSpace:
         size += -size % CACHE_LINE + CACHE_LINE
         index = next(i for i, (start, stop) in enumerate(self._holes) if stop - start >= size)
         start, stop = self._holes[index]
-        self._holes[index : index + 1] = [(start + size, stop)] * (start + size < stop)
+        self._holes[index : index + 1] = [(start + size, stop)] if start + size < stop else []
         return start, start + size
 
     def release(self, start: int, stop: int) -> None:

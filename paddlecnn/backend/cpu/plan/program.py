@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.cpu.plan.listing import Listing, list_program
-from paddlecnn.backend.cpu.plan.memory import ARENA, CACHE_LINE, Plan, Step, Tensor
-from paddlecnn.backend.cpu.replicas import Feed
+from paddlecnn.backend.cpu.plan.memory import ARENA, CACHE_LINE, MemoryPlan, Step, TensorSpec
+from paddlecnn.backend.runtime.replicas import Feed
 from paddlecnn.backend.runtime.session import Program
 from paddlecnn.backend.runtime.startup import Variable, paddle
 
@@ -24,7 +24,7 @@ PREPARING: dict[str, object] = {
 """Paddle's flags while a program is made and first run."""
 
 
-def aligned(tensor: Tensor) -> NDArray[Any]:
+def aligned(tensor: TensorSpec) -> NDArray[Any]:
     """Zeros that start on a cache line."""
     memory = np.zeros(tensor.nbytes + CACHE_LINE, np.uint8)
     return np.ndarray(tensor.shape, tensor.dtype, memory, -memory.ctypes.data % CACHE_LINE)
@@ -35,7 +35,7 @@ class PlannedProgram:
         self,
         program: Program,
         fetch: Sequence[Variable],
-        parameter: Callable[[str, Tensor], NDArray[Any]],
+        parameter: Callable[[str, TensorSpec], NDArray[Any]],
         arena: Callable[[int], NDArray[Any]],
     ) -> None:
         """`parameter` supplies the memory that outlives a run, and `arena` the rest."""
@@ -47,7 +47,7 @@ class PlannedProgram:
         memory = {name: parameter(name, tensors[name]) for name in listing.parameters}
         memory |= {name: aligned(tensors[name]) for name in self._feeds | settings}
         steps = [step for step in listing.steps if settings.isdisjoint(step.makes)]
-        plan = Plan(steps, tensors, set(memory), self._results)
+        plan = MemoryPlan(steps, tensors, set(memory), self._results)
         memory[ARENA] = arena(plan.arena_bytes)
 
         made = settings.union(*(step.makes for step in plan.steps))
@@ -103,7 +103,7 @@ class _Executor:
             self._executor.run([], False)
 
 
-def _is_setting(step: Step, tensors: Mapping[str, Tensor]) -> bool:
+def _is_setting(step: Step, tensors: Mapping[str, TensorSpec]) -> bool:
     """Paddle 3 makes an op of every shape and factor, which needs to run only once.
 
     A `full_int_array` must not be in the arena, since a sequential run starts it out of turn.

@@ -1,4 +1,4 @@
-"""A CPU session whose tensors are NumPy arrays, and whose programs run in lanes."""
+"""A CPU session whose tensors are NumPy arrays, and whose programs run in replicas."""
 
 import os
 import sys
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.backend.cpu.plan.memory import Tensor
+from paddlecnn.backend.cpu.plan.memory import TensorSpec
 from paddlecnn.backend.cpu.plan.program import PREPARING, PlannedProgram, aligned
-from paddlecnn.backend.cpu.replicas import Division, Feed, Lane, running
-from paddlecnn.backend.runtime.session import SERIAL, Build, Job, Session
+from paddlecnn.backend.runtime.replicas import Division, Feed, Replica, running
+from paddlecnn.backend.runtime.session import SERIAL, Build, Executable, Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import flags, static_mode
 from paddlecnn.graph.graph import Weights
@@ -32,24 +32,24 @@ class PlannedSession(Session):
 
     def write(self, arrays: Mapping[str, NDArray[Any]]) -> None:
         for name, array in arrays.items():
-            self._parameter(name, Tensor(array.shape, array.dtype))[...] = array
+            self._parameter(name, TensorSpec(array.shape, array.dtype))[...] = array
 
     def read(self, names: Iterable[str]) -> Weights:
         return {name: self._arrays[name].copy() for name in names}
 
-    def prepare(self, build: Build, division: Division, alike: bool = False) -> Job:
+    def prepare(self, build: Build, division: Division, alike: bool = False) -> Executable:
         programs, built = [], {}
         with _without_call_stacks():
             for index, share in enumerate(division.shares):
                 if not (alike and share in built):
                     with self.building() as program:
-                        built[share] = program, build(Lane(self, division, index))
+                        built[share] = program, build(Replica(self, division, index))
                 with flags(PREPARING | SERIAL):
                     arena = partial(self._arena, index)
                     programs.append(PlannedProgram(*built[share], self._parameter, arena))
-        return _Lanes(programs, division.threads_each)
+        return _Replicas(programs, division.threads_each)
 
-    def _parameter(self, name: str, tensor: Tensor) -> NDArray[Any]:
+    def _parameter(self, name: str, tensor: TensorSpec) -> NDArray[Any]:
         if name not in self._arrays:
             self._arrays[name] = aligned(tensor)
         array = self._arrays[name]
@@ -57,11 +57,11 @@ class PlannedSession(Session):
             raise ValueError(f"{name} is {array.dtype} {array.shape}, not {tensor}.")
         return array
 
-    def _arena(self, lane: int, size: int) -> NDArray[Any]:
-        """A lane's programs take turns, so they share an arena if it is large enough."""
-        if lane not in self._arenas or len(self._arenas[lane]) < size:
-            self._arenas[lane] = aligned(Tensor((size,), np.dtype(np.uint8)))
-        return self._arenas[lane]
+    def _arena(self, replica: int, size: int) -> NDArray[Any]:
+        """A replica's programs take turns, so they share an arena if it is large enough."""
+        if replica not in self._arenas or len(self._arenas[replica]) < size:
+            self._arenas[replica] = aligned(TensorSpec((size,), np.dtype(np.uint8)))
+        return self._arenas[replica]
 
 
 @contextmanager
@@ -78,8 +78,8 @@ def _without_call_stacks() -> Iterator[None]:
                 sys.tracebacklimit = before
 
 
-class _Helper:
-    """A lane's thread. Unlike a ThreadPoolExecutor's, it goes on after the main thread's end."""
+class _ReplicaThread:
+    """A replica's thread. Unlike a ThreadPoolExecutor's, it goes on after the main thread's end."""
 
     def __init__(self) -> None:
         self._calls: SimpleQueue[tuple[Future[Results], Callable[[], Results]]] = SimpleQueue()
@@ -101,12 +101,12 @@ class _Helper:
 
 
 @cache
-def _helper(process: int, lane: int) -> _Helper:
-    """A lane keeps to one thread, and so mostly to one core. A forked process needs new ones."""
-    return _Helper()
+def _thread(process: int, replica: int) -> _ReplicaThread:
+    """A replica keeps to one thread, and so mostly to one core. A forked process needs new ones."""
+    return _ReplicaThread()
 
 
-class _Lanes:
+class _Replicas:
     """Runs the first program in the caller's thread, and each other in a helper's."""
 
     def __init__(self, programs: list[PlannedProgram], threads_each: int) -> None:
@@ -118,25 +118,25 @@ class _Lanes:
         # The flags' lock also keeps two jobs from waiting for each other's helpers.
         with flags(self._flags):
             others = [
-                _helper(os.getpid(), lane).submit(partial(self._run, lane, feeds[lane]))
-                for lane in range(1, len(self._programs))
+                _thread(os.getpid(), replica).submit(partial(self._run, replica, feeds[replica]))
+                for replica in range(1, len(self._programs))
             ]
             try:
                 first = self._run(0, feeds[0])
             finally:
-                for lane in others:
-                    lane.exception()
+                for replica in others:
+                    replica.exception()
                 if self._barrier.broken:
                     self._barrier.reset()
-        results = [first, *(lane.result() for lane in others)]
+        results = [first, *(replica.result() for replica in others)]
         self._flags = SERIAL
         return results
 
-    def _run(self, lane: int, feed: Feed) -> Results:
+    def _run(self, replica: int, feed: Feed) -> Results:
         paddle.base.core.set_num_threads(self._threads_each)
         running.barrier = self._barrier
         try:
-            return self._programs[lane](feed)
+            return self._programs[replica](feed)
         except BaseException:
-            self._barrier.abort()  # Or the other lanes would wait for this one for ever.
+            self._barrier.abort()  # Or the other replicas would wait for this one for ever.
             raise

@@ -1,11 +1,11 @@
-"""Lanes are programs that run side by side in one process, each on a part of the batch."""
+"""Replicas are programs that run side by side in one process, each on a part of the batch."""
 
 import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,12 +13,9 @@ from numpy.typing import NDArray
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import call_python
 
-if TYPE_CHECKING:
-    from paddlecnn.backend.runtime.session import Session
-
 Feed = Mapping[str, NDArray[Any]]
 running = threading.local()
-"""Holds the `barrier` of the lane that this thread is running."""
+"""Holds the `barrier` of the replica that this thread is running."""
 
 
 def parts(count: int, ways: int) -> list[slice]:
@@ -38,40 +35,45 @@ class Division(NamedTuple):
     """How a batch is divided among the cores."""
 
     images: int
-    lanes: int = 1
+    replicas: int = 1
     threads_each: int = 1
-    """For the matrix products within a lane."""
+    """For the matrix products within a replica."""
 
     @property
     def shares(self) -> list[int]:
-        return sizes(self.images, self.lanes)
+        return sizes(self.images, self.replicas)
 
-    def deal(self, feed: Feed) -> list[dict[str, NDArray[Any]]]:
-        """Each lane's rows of each array."""
+    def split(self, feed: Feed) -> list[dict[str, NDArray[Any]]]:
+        """Each replica's rows of each array."""
         return [
             {name: array[part] for name, array in feed.items()}
-            for part in parts(self.images, self.lanes)
+            for part in parts(self.images, self.replicas)
         ]
 
 
-@dataclass(frozen=True)
-class Lane:
-    """One lane, while its program is built. Every lane must make the same calls in one order."""
+class _Variables(Protocol):
+    def variable(self, name: str, shape: Sequence[int]) -> Variable: ...
+    def constant(self, array: NDArray[Any]) -> Variable: ...
 
-    session: "Session"
+
+@dataclass(frozen=True)
+class Replica:
+    """One replica, while its program is built. All must make the same calls in the same order."""
+
+    session: _Variables
     division: Division
     index: int = 0
 
     @property
     def count(self) -> int:
-        return self.division.lanes
+        return self.division.replicas
 
     @property
     def images(self) -> int:
         return self.division.shares[self.index]
 
     def gather(self, name: str, x: Variable) -> list[Variable]:
-        """Every lane's x."""
+        """Every replica's x."""
         if self.count == 1:
             return [x]
         self._post(name, x)
@@ -81,7 +83,7 @@ class Lane:
     def add_up(
         self, tensors: Mapping[str, Variable], owners: Mapping[str, int]
     ) -> dict[str, Variable]:
-        """The sums over the lanes, of the tensors that this lane owns."""
+        """The sums over the replicas, of the tensors that this replica owns."""
         if self.count == 1:
             return dict(tensors)
         for name, x in tensors.items():
@@ -97,13 +99,13 @@ class Lane:
     def _posted(self, name: str, own: Variable) -> list[Variable]:
         return [own if i == self.index else self._box(name, own, i) for i in range(self.count)]
 
-    def _box(self, name: str, like: Variable, lane: int) -> Variable:
-        return self.session.variable(f"{name} {list(like.shape)} of lane {lane}", like.shape)
+    def _box(self, name: str, like: Variable, replica: int) -> Variable:
+        return self.session.variable(f"{name} {list(like.shape)} of replica {replica}", like.shape)
 
     def _wait(self) -> None:
         call_python(_wait_for_all, self.session.constant(np.zeros(1)))
 
 
 def _wait_for_all(token: Any) -> None:
-    with suppress(threading.BrokenBarrierError):  # The lane that broke it raises the cause.
+    with suppress(threading.BrokenBarrierError):  # The replica that broke it raises the cause.
         running.barrier.wait()
