@@ -19,6 +19,7 @@ from paddlecnn.backend.runtime.replicas import Division, Replica
 from paddlecnn.backend.runtime.session import Executable
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.graph import IMAGES, STATISTICS, Graph, Weights
+from paddlecnn.graph.rewrites import fold_batch_norms
 from paddlecnn.tasks import TASKS
 
 TOTALS = "(totals)"
@@ -54,6 +55,9 @@ class TrainStep:
         loss_scale: float | None = None,
     ) -> None:
         """`weights` may hold the optimiser's state too, as `state` returns it."""
+        self._parameter_names, given = list(graph.parameters), weights
+        graph, weights = fold_batch_norms(graph, weights, training=True)
+        self._unfolded = {n: value for n, value in given.items() if weights.get(n) is not value}
         self.graph = graph
         self.objective = objective
         self._task = TASKS[objective.task]
@@ -71,7 +75,7 @@ class TrainStep:
             for slot in objective.rule_for(name).state
             if parameter.trainable
         }
-        self._state_names = [*graph.parameters, *at_rest]
+        self._state_names = [*self._parameter_names, *at_rest]
         self._lowering.write(at_rest | weights)
         self._session.write({TOTALS: np.zeros(2, np.float32)})
         self._session.write({LOSS_SCALE: np.array([loss_scale or FIRST_LOSS_SCALE], np.float32)})
@@ -116,11 +120,16 @@ class TrainStep:
         return Totals(float(loss), round(float(correct)), images)
 
     def weights(self) -> Weights:
-        return self._lowering.read(list(self.graph.parameters))
+        return self._read(self._parameter_names)
 
     def state(self) -> Weights:
         """The weights and the optimiser's tensors, in a layout that any place can take up."""
-        return self._lowering.read(self._state_names)
+        return self._read(self._state_names)
+
+    def _read(self, names: list[str]) -> Weights:
+        """Frozen layers that were folded together are returned as they were given."""
+        found = self._lowering.read([name for name in names if name not in self._unfolded])
+        return {name: found[name] if name in found else self._unfolded[name] for name in names}
 
     def _build(self, images: int, dtype: str, replica: Replica) -> list[Variable]:
         """One replica's program. `images` counts those of every replica and rank."""

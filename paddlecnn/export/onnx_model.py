@@ -67,6 +67,11 @@ class _Writer:
                 return self._add("Gemm", x, *own, transB=1)
             case ops.BatchNorm():
                 return self._add("BatchNormalization", x, *own, epsilon=op.epsilon)
+            case ops.LayerNorm():
+                return self._layer_norm(op, x, own, len(shape) == 3)
+            case ops.LayerScale():
+                by_channel = (1, -1, *[1] * (len(shape) - 1))
+                return self._add("Mul", x, self._add("Reshape", *own, self._integers(*by_channel)))
             case ops.Activation():
                 return self._activate(op.function, x)
             case ops.Dropout():
@@ -99,6 +104,17 @@ class _Writer:
                     "ONNX. Run paddle2onnx on the inference files in its model directory."
                 )
         raise ops.no_rule(op)
+
+    def _layer_norm(self, op: ops.LayerNorm, x: str, own: list[str], on_pixels: bool) -> str:
+        """Over the last axis, in the order that onnxruntime and OpenVINO recognise and fuse."""
+        x = self._add("Transpose", x, perm=[0, 2, 3, 1]) if on_pixels else x
+        centred = self._add("Sub", x, self._add("ReduceMean", x, axes=[-1]))
+        variance = self._add("ReduceMean", self._add("Pow", centred, self._constant(2)), axes=[-1])
+        std = self._add("Sqrt", self._add("Add", variance, self._constant(op.epsilon)))
+        y = self._add("Div", centred, std)
+        if op.affine:
+            y = self._add("Add", self._add("Mul", y, own[0]), own[1])
+        return self._add("Transpose", y, perm=[0, 3, 1, 2]) if on_pixels else y
 
     def _activate(self, function: ops.ActivationName, x: str) -> str:
         match function:

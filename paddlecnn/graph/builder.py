@@ -133,6 +133,30 @@ class Net:
         op = ops.BatchNorm(momentum, epsilon)
         return self._add(op, [x], "batch_norm", name, init, trainable)
 
+    def layer_norm(
+        self,
+        x: Tensor,
+        *,
+        epsilon: float = 1e-5,
+        affine: bool = True,
+        init: Init | None = None,
+        trainable: Trainable = True,
+        name: str | None = None,
+    ) -> Tensor:
+        """Layer normalisation over the channels of each pixel, or over a vector."""
+        return self._add(ops.LayerNorm(epsilon, affine), [x], "layer_norm", name, init, trainable)
+
+    def layer_scale(
+        self,
+        x: Tensor,
+        *,
+        init: Init | None = None,
+        trainable: bool = True,
+        name: str | None = None,
+    ) -> Tensor:
+        """A learned factor for each channel. It starts at 1 unless `init` is given."""
+        return self._add(ops.LayerScale(), [x], "layer_scale", name, init, trainable)
+
     def parameter(
         self, shape: Sequence[int], *, init: Init, trainable: bool = True, name: str | None = None
     ) -> Tensor:

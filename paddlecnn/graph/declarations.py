@@ -1,7 +1,7 @@
 """What a model may declare about itself, besides its layers."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal, TypeVar
 
 from paddlecnn.choices import Fit, Resample
@@ -35,6 +35,10 @@ class Pretrained:
     file: str = "model.safetensors"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    _: KW_ONLY
+    revision: str = "main"
+    """A commit's hash keeps the download the same for ever."""
+    licence: str | None = None
 
 
 @dataclass(frozen=True)
@@ -51,21 +55,31 @@ def model(
     input: tuple[int, int, int] = ModelInfo.input,
     data: str = ModelInfo.data,
     tutorial: Tutorial | None = None,
-    pretrained: Pretrained | None = None,
+    pretrained: Pretrained | Callable[..., Pretrained | None] | None = None,
     layer: bool = False,
 ) -> Callable[[Function], Function]:
     """Declare a model's native input, default data set, tutorial recipe and pretrained weights.
 
+    If the weights depend on the model's options, `pretrained` is a function of those options.
     With `layer=True`, the function takes the input shape and the class count, and returns a
     `paddle.nn.Layer`.
     """
 
     def declare(function: Function) -> Function:
-        vars(function)["paddlecnn_model"] = ModelInfo(input, data, tutorial, pretrained, layer)
+        vars(function)["paddlecnn_model"] = (
+            ModelInfo(input, data, tutorial, None, layer),
+            pretrained,
+        )
         return function
 
     return declare
 
 
-def model_info(function: Callable[..., object]) -> ModelInfo:
-    return getattr(function, "paddlecnn_model", ModelInfo())
+def model_info(
+    function: Callable[..., object], options: Mapping[str, object] | None = None
+) -> ModelInfo:
+    """What a model declares. Weights that depend on its options are known only with `options`."""
+    info, pretrained = getattr(function, "paddlecnn_model", (ModelInfo(), None))
+    if callable(pretrained):
+        pretrained = None if options is None else pretrained(**options)
+    return replace(info, pretrained=pretrained)

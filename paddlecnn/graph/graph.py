@@ -31,6 +31,11 @@ class Node(msgspec.Struct, frozen=True, omit_defaults=True):
     init: Init | None = None
     frozen: tuple[str, ...] = ()
 
+    @property
+    def measures_batch(self) -> bool:
+        """Whether this is a batch norm that uses and learns the batch's statistics in training."""
+        return isinstance(self.op, ops.BatchNorm) and "running_mean" not in self.frozen
+
     def infer_shape(self, inputs: Sequence[Shape]) -> Shape:
         try:
             return self.op.shape(*inputs)
@@ -88,6 +93,17 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
                 readers[name].append(node)
         return readers
 
+    @cached_property
+    def learning(self) -> set[str]:
+        """The nodes that the backward pass reaches: those that train, and all that follow them."""
+        found: set[str] = set()
+        for node in self.nodes:
+            if not found.isdisjoint(node.inputs) or any(
+                p.trainable for p in self.parameters_of(node)
+            ):
+                found.add(node.name)
+        return found
+
     @property
     def output(self) -> str:
         return self.nodes[-1].name
@@ -131,6 +147,21 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
                 needed.update(node.inputs)
                 kept.append(node)
         return Graph(self.input, tuple(reversed(kept)))
+
+    def after(self, name: str) -> "Graph":
+        """The layers that follow a feature map, as a graph whose input is that feature map."""
+        nodes = redirected(self.nodes, name, IMAGES)
+        tail = Graph(self.input, tuple(nodes)).up_to(self.output)
+        kept = {node.name for node in tail.nodes}
+        if (
+            len(shape := self.shapes[name]) != 3
+            or name in kept
+            or any(
+                IMAGES in node.inputs and name != IMAGES for node in self.nodes if node.name in kept
+            )
+        ):
+            raise ShapeError(f"'{name}' is not a feature map through which every path passes.")
+        return Graph((shape[0], shape[1], shape[2]), tail.nodes)
 
     def normalized(self, mean: Sequence[float], std: Sequence[float]) -> "Graph":
         """This graph, fed (images - mean) / std."""

@@ -129,6 +129,23 @@ class BatchNorm(_Op, frozen=True):
         return dict.fromkeys(("weight", "bias", "running_mean", "running_var"), inputs[0][:1])
 
 
+class LayerNorm(_Op, frozen=True):
+    """Normalises the channels of each pixel, or a whole vector. `affine` adds a gain and a bias."""
+
+    epsilon: Annotated[float, msgspec.Meta(gt=0, le=0.001)] = 1e-5
+    affine: bool = True
+
+    def parameters(self, *inputs: Shape) -> dict[str, Shape]:
+        return dict.fromkeys(("weight", "bias"), inputs[0][:1]) if self.affine else {}
+
+
+class LayerScale(_Op, frozen=True):
+    """Multiplies each channel by a learned factor."""
+
+    def parameters(self, *inputs: Shape) -> dict[str, Shape]:
+        return {"weight": inputs[0][:1]}
+
+
 class Activation(_Op, frozen=True):
     """`gelu` is the exact one, and `hard_sigmoid` is relu6(x + 3) / 6."""
 
@@ -254,8 +271,8 @@ class Layer(_Op, frozen=True):
 
 
 Op = (
-    Conv | Pool | Linear | BatchNorm | Activation | Dropout | Affine | Arithmetic
-    | GlobalAvgPool | Flatten | Concat | Slice | Shuffle | Free | Layer
+    Conv | Pool | Linear | BatchNorm | LayerNorm | LayerScale | Activation | Dropout | Affine
+    | Arithmetic | GlobalAvgPool | Flatten | Concat | Slice | Shuffle | Free | Layer
 )  # fmt: skip
 
 

@@ -1,5 +1,7 @@
 """Rewrites of a graph that keep its function and save work. Each states its identity."""
 
+from collections.abc import Collection
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -26,21 +28,46 @@ def pool_first(graph: Graph) -> Graph:
     return Graph(graph.input, tuple(nodes.values()))
 
 
-def fold_batch_norms(graph: Graph, weights: Weights) -> tuple[Graph, Weights]:
-    """Outside training, norm(conv(x, w)) = conv(x, w * gain) + shift."""
+def freeze(graph: Graph, names: Collection[str]) -> Graph:
+    """The graph with these nodes fixed. A batch norm among them uses its running statistics."""
+    nodes = (
+        replace(node, frozen=tuple(p.role for p in graph.parameters_of(node)))
+        if node.name in names
+        else node
+        for node in graph.nodes
+    )
+    return Graph(graph.input, tuple(nodes))
+
+
+def fold_batch_norms(
+    graph: Graph, weights: Weights, training: bool = False
+) -> tuple[Graph, Weights]:
+    """conv(x, w) * gain + shift = conv(x, w * gain) + shift, for batch norms and layer scales.
+
+    In training, this holds only where both layers are frozen.
+    """
     nodes, weights = {node.name: node for node in graph.nodes}, dict(weights)
     for node in graph.nodes:
         norm = only_reader(graph, node)
-        if isinstance(node.op, ops.Conv) and norm and isinstance(norm.op, ops.BatchNorm):
-            own = {p.role: weights.pop(p.name) for p in graph.parameters_of(norm)}
-            gain = own["weight"] / np.sqrt(own["running_var"] + np.float32(norm.op.epsilon))
-            bias = weights.get(f"{node.name}.bias", np.float32(0))
-            weights[f"{node.name}.bias"] = (bias - own["running_mean"]) * gain + own["bias"]
-            weights[f"{node.name}.weight"] = (
-                weights[f"{node.name}.weight"] * gain[:, None, None, None]
-            )
-            nodes[node.name] = replace(nodes[node.name], op=replace(node.op, bias=True))
-            del nodes[norm.name]
-            readers = [nodes[reader.name] for reader in graph.readers[norm.name]]
-            nodes |= {reader.name: reader for reader in redirected(readers, norm.name, node.name)}
+        if not (isinstance(node.op, ops.Conv) and norm):
+            continue
+        if not isinstance(norm.op, ops.BatchNorm | ops.LayerScale):
+            continue
+        both = graph.parameters_of(node) + graph.parameters_of(norm)
+        if training and (norm.measures_batch or any(p.trainable for p in both)):
+            continue
+        own = {p.role: weights.pop(p.name) for p in graph.parameters_of(norm)}
+        weight, bias = f"{node.name}.weight", f"{node.name}.bias"
+        gain, before = own["weight"], weights.get(bias, np.float32(0))
+        if isinstance(norm.op, ops.BatchNorm):
+            gain = gain / np.sqrt(own["running_var"] + np.float32(norm.op.epsilon))
+            weights[bias] = (before - own["running_mean"]) * gain + own["bias"]
+        else:
+            weights[bias] = before * gain
+        weights[weight] = weights[weight] * gain[:, None, None, None]
+        frozen = ("weight", "bias") if training else node.frozen
+        nodes[node.name] = replace(nodes[node.name], op=replace(node.op, bias=True), frozen=frozen)
+        del nodes[norm.name]
+        readers = [nodes[reader.name] for reader in graph.readers[norm.name]]
+        nodes |= {reader.name: reader for reader in redirected(readers, norm.name, node.name)}
     return Graph(graph.input, tuple(nodes.values())), weights

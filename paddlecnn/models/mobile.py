@@ -64,7 +64,14 @@ MOBILENET_STAGES = (
 )
 
 
-@model(input=(3, 224, 224), pretrained=Pretrained("timm/mobilenetv3_small_100.lamb_in1k"))
+@model(
+    input=(3, 224, 224),
+    pretrained=Pretrained(
+        "timm/mobilenetv3_small_100.lamb_in1k",
+        revision="76b303ec28c466e9df37f4745dfb7aef20ab87ae",
+        licence="Apache-2.0",
+    ),
+)
 def mobilenetv3_small(net: Net, images: Tensor, num_classes: int) -> Tensor:
     """MobileNetV3-Small, the quickest network with ImageNet weights for --pretrained."""
     x = net.hard_swish(_conv_norm(net, images, ("conv_stem", "bn1"), 16, 3, stride=2))
@@ -91,7 +98,14 @@ EFFICIENTNET_STAGES = (
 )
 
 
-@model(input=(3, 224, 224), pretrained=Pretrained("timm/efficientnet_b0.ra_in1k"))
+@model(
+    input=(3, 224, 224),
+    pretrained=Pretrained(
+        "timm/efficientnet_b0.ra_in1k",
+        revision="1b5383e5f79cc0f7fc067e372f8f26a5fa73f26a",
+        licence="Apache-2.0",
+    ),
+)
 def efficientnet_b0(net: Net, images: Tensor, num_classes: int) -> Tensor:
     """EfficientNet-B0, with ImageNet weights for --pretrained."""
     x = net.silu(_conv_norm(net, images, ("conv_stem", "bn1"), 32, 3, stride=2))

@@ -47,13 +47,27 @@ def _resnet(
     return net.linear(net.global_avg_pool(x), num_classes, name="fc")
 
 
-@model(input=(3, 224, 224), pretrained=Pretrained("timm/resnet18.a1_in1k"))
+@model(
+    input=(3, 224, 224),
+    pretrained=Pretrained(
+        "timm/resnet18.a1_in1k",
+        revision="491b427b45c94c7fb0e78b5474cc919aff584bbf",
+        licence="Apache-2.0",
+    ),
+)
 def resnet18(net: Net, images: Tensor, num_classes: int) -> Tensor:
     """ResNet-18, with ImageNet weights for --pretrained."""
     return _resnet(net, images, num_classes, _basic, (2, 2, 2, 2))
 
 
-@model(input=(3, 224, 224), pretrained=Pretrained("timm/resnet50.a1_in1k"))
+@model(
+    input=(3, 224, 224),
+    pretrained=Pretrained(
+        "timm/resnet50.a1_in1k",
+        revision="767268603ca0cb0bfe326fa87277f19c419566ef",
+        licence="Apache-2.0",
+    ),
+)
 def resnet50(net: Net, images: Tensor, num_classes: int) -> Tensor:
     """ResNet-50, with ImageNet weights for --pretrained."""
     return _resnet(net, images, num_classes, _bottleneck, (3, 4, 6, 3))

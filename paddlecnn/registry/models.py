@@ -51,7 +51,8 @@ class LoadedModel:
 
     @property
     def info(self) -> ModelInfo:
-        return model_info(self.function)
+        with self.author.blamed():
+            return model_info(self.function, self.arguments)
 
     @property
     def options(self) -> dict[str, Any]:

@@ -102,7 +102,24 @@ def arithmetic(net, x, random):
     return net.dropout((x * gain - rows) / gate + x * x * 0.1, 0.25)
 
 
-BLOCKS = [residual, depthwise, squeeze_excite, concat, shuffle, odd_conv, pool, arithmetic]
+def convnext(net, x, random):
+    x = net.conv(x, 12, 1)
+    y = net.conv(x, 12, 7, padding="same", groups=12)
+    y = net.layer_norm(y, affine=bool(random.integers(3)))
+    return x + net.layer_scale(net.conv(net.gelu(net.conv(y, 20, 1)), 12, 1))
+
+
+BLOCKS = [
+    residual,
+    depthwise,
+    squeeze_excite,
+    concat,
+    shuffle,
+    odd_conv,
+    pool,
+    arithmetic,
+    convnext,
+]
 
 
 def random_graph(seed):
@@ -224,6 +241,14 @@ def test_dense_layers_with_batch_norm_and_dropout():
     def body(net, x):
         x = net.batch_norm(net.linear(net.flatten(x), 9), trainable="bias")
         return net.dropout(net.tanh(x), 0.5) * net.parameter((9,), init=Normal(1.0))
+
+    assert_agrees(graph_of(body))
+
+
+@pytest.mark.parametrize("trainable", [True, "bias", False])
+def test_layer_norm_and_layer_scale_on_vectors(trainable):
+    def body(net, x):
+        return net.layer_scale(net.layer_norm(net.linear(net.flatten(x), 9), trainable=trainable))
 
     assert_agrees(graph_of(body))
 

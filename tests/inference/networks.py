@@ -23,11 +23,13 @@ def every_op(net, x, classes):
     x = net.batch_norm(net.conv(x, 8, (3, 5), padding="same", bias=False))
     x = net.concat([getattr(net, name)(x * 2) for name in ACTIVATIONS])
     left, right = net.split(net.channel_shuffle(x, 4), [24, 40])
+    left = net.layer_scale(net.layer_norm(left))
     left = net.avg_pool(left, 3, stride=2, padding=1)
     right = net.conv(net.max_pool(right, 3, stride=2, padding=1), 24, 3, padding=1, groups=8)
     gate = net.sigmoid(net.conv(net.global_avg_pool(right, keep_map=True), 24, 1))
     x = (left - right * gate) / (gate + 1) + net.parameter((24, 1, 1), init=Normal(1))
     x = net.batch_norm(net.linear(net.dropout(net.flatten(net.batch_norm(x)), 0.5), 12, bias=False))
+    x = net.layer_scale(net.layer_norm(x, affine=False))
     return net.linear(net.concat([x, net.parameter((3,), init=Normal(1))]), classes)
 
 

@@ -25,6 +25,7 @@ PUBLISHED = [
     ("resnet50", 1000, 25_557_032),
     ("mobilenetv3-small", 1000, 2_542_856),
     ("efficientnet-b0", 1000, 5_288_548),
+    ("convnext-tiny", 1000, 28_589_128),
 ]
 
 # A digest of each network's parameter names and shapes. Users' weights files depend on both.
@@ -33,6 +34,7 @@ PINNED = {
     "catdognet": "b950160c58b7",
     "cifarnet": "23bb08dd482a",
     "convnet": "502000a70318",
+    "convnext-tiny": "85e948b30335",
     "efficientnet-b0": "3ec4224dbd34",
     "lenet-mnist": "a8a268edb244",
     "lenet5": "b45f8e7939c3",

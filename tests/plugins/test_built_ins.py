@@ -12,7 +12,7 @@ from paddlecnn.testing import model_cases, reader_cases
 
 # Small inputs for the networks that are made for photos.
 SIDES = dict.fromkeys(["efficientnet-b0", "mobilenetv3-small", "resnet18", "resnet50"], 33)
-SIDES |= {"alexnet": 67, "catdognet": 8}
+SIDES |= {"alexnet": 67, "catdognet": 8, "convnext-tiny": 32}
 # Where each reader's data is; a named set finds its own.
 PATHS = {
     "cifar": "cifar-10-batches-bin",

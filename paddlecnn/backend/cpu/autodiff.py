@@ -184,6 +184,17 @@ class Tape:
     def column_sums(self, x: Variable, factor: float = 1) -> Variable:
         return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)
 
+    def scale_columns(self, x: Value, gain: Value, shift: Value | None = None) -> Value:
+        """x * gain + shift, with one gain and one shift for each column."""
+        rows, zeros = x.view(-1, gain.size), self.constant(np.zeros(gain.size))
+        factors = gain.view(-1).variable
+        return self.record(
+            scale_channels(rows.variable, factors, shift.variable if shift else zeros),
+            (gain, lambda g: self.column_sums(g * rows.variable)),
+            *([(shift, self.column_sums)] if shift else []),
+            (x, lambda g: scale_channels(g, factors, zeros)),
+        )
+
     def add_bias(self, x: Value, bias: Value) -> Value:
         ones, rows = self.constant(np.ones(bias.size)), x.view(-1, bias.size)
         result = scale_channels(rows.variable, ones, bias.variable)

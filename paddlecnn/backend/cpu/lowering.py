@@ -28,7 +28,7 @@ class TunedLowering(Lowering):
                 self.graph.shapes[node.name],
                 _pool_after(self.graph, node),
                 batch_size,
-                training,
+                training and node.name in self.graph.learning,
             )
             for node in self.graph.nodes
             if isinstance(node.op, ops.Conv)

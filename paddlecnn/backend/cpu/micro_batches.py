@@ -12,7 +12,6 @@ from typing import NamedTuple
 from paddlecnn.backend.cpu.conv import Method
 from paddlecnn.backend.runtime.replicas import Division
 from paddlecnn.backend.runtime.versions import CALLS_PYTHON
-from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node
 
 MOST_REPLICAS = 8
@@ -62,9 +61,7 @@ def schedule(graph: Graph, counts: Mapping[str, int], training: bool) -> list[Vi
     keyed, stage = [], 0
     for index, node in enumerate(graph.nodes):
         count = counts[node.name]
-        for measures in (
-            (True, False) if training and isinstance(node.op, ops.BatchNorm) else [False]
-        ):
+        for measures in (True, False) if training and node.measures_batch else [False]:
             keyed += [
                 ((stage, (t + 1) / count, index), Visit(node, t, measures)) for t in range(count)
             ]

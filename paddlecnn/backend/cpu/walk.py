@@ -14,7 +14,11 @@ from paddlecnn.backend.cpu.conv import Method, Tiled
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.ops import arithmetic, pooling
 from paddlecnn.backend.cpu.ops.activations import activate
-from paddlecnn.backend.cpu.ops.normalization import BatchNormalizer, normalize_by_statistics
+from paddlecnn.backend.cpu.ops.normalization import (
+    BatchNormalizer,
+    layer_norm,
+    normalize_by_statistics,
+)
 from paddlecnn.backend.lowering.base import Lowered, Lowering
 from paddlecnn.backend.lowering.plain import to_unit_range
 from paddlecnn.backend.runtime.replicas import Replica, sizes
@@ -143,7 +147,11 @@ class Walk:
                 self._schedule_bias(node, own)
                 return x.holding(tape.matmul(x.value.view(-1, x.channels), own["weight"]))
             case ops.BatchNorm():
-                return x.holding(normalize_by_statistics(x.value, op, own))
+                return x.holding(normalize_by_statistics(tape, x.value, op, own))
+            case ops.LayerNorm():
+                return x.holding(layer_norm(tape, x.value, op, own))
+            case ops.LayerScale():
+                return x.holding(tape.scale_columns(x.value, own["weight"]))
             case ops.Dropout() if self.lowering.training:
                 pair = x, self._fed(node.name, part)
                 return arithmetic.combine(tape, pair, [output, output], "multiply")

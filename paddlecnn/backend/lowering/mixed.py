@@ -36,11 +36,13 @@ class MixedLowering(PlainLowering):
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
         x, (channels, *sides) = inputs[0], self.graph.shapes[node.name]
         match op := node.op:
-            case ops.Conv() | ops.Linear():  # Batch norm takes its parameters as float32.
+            case ops.Conv() | ops.Linear():  # The norms take their parameters as float32.
                 own = {role: self.narrow(parameter) for role, parameter in own.items()}
             case ops.Affine(scale=scales, shift=shifts) if len(scales) > 1:
                 scale, shift = (self.session.constant(np.array(v, float)) for v in (scales, shifts))
                 return x * self.narrow(scale) + self.narrow(shift)
+            case ops.LayerScale():
+                return x * self.narrow(own["weight"])
             case ops.Flatten():
                 inputs = [_channels_first(x)]
             case ops.Concat():
@@ -52,7 +54,7 @@ class MixedLowering(PlainLowering):
                 return paddle.reshape(paddle.transpose(dealt, [0, 1, 3, 2]), [-1, *sides, channels])
             case (
                 ops.Activation() | ops.Affine() | ops.Arithmetic() | ops.BatchNorm() | ops.Dropout()
-                | ops.Free() | ops.GlobalAvgPool() | ops.Pool() | ops.Layer()
+                | ops.Free() | ops.GlobalAvgPool() | ops.LayerNorm() | ops.Pool() | ops.Layer()
             ):  # fmt: skip
                 pass  # The plain rule holds in this order too. An nn.Layer never comes here.
             case _:

@@ -84,10 +84,19 @@ class PlainLowering(Lowering):
             case ops.BatchNorm(momentum=momentum, epsilon=epsilon):
                 # Paddle 2.6 gives a gradient to both of these or to neither.
                 own["weight"].stop_gradient = own["bias"].stop_gradient = not self.training
+                measures = self.training and node.measures_batch
                 return F.batch_norm(
                     x, own["running_mean"], own["running_var"], own["weight"], own["bias"],
                     self.training, momentum, epsilon, **order,
+                    use_global_stats=True if self.training and not measures else None,
                 )  # fmt: skip
+            case ops.LayerNorm() if order.get("data_format") == "NCHW":
+                normalized = self._layer_norm(op, paddle.transpose(x, [0, 2, 3, 1]), own)
+                return paddle.transpose(normalized, [0, 3, 1, 2])
+            case ops.LayerNorm():
+                return self._layer_norm(op, x, own)
+            case ops.LayerScale():
+                return x * paddle.reshape(own["weight"], [1, -1] + [1] * (len(shape) - 1))
             case ops.Pool(reduce="max"):
                 return F.max_pool2d(x, op.kernel, op.stride, op.padding, **order)
             case ops.Pool():
@@ -120,6 +129,15 @@ class PlainLowering(Lowering):
             case ops.Layer():
                 return lower_layer(node, x, own, self.training, self.factory, self.graph.input)
         raise ops.no_rule(op)
+
+    def _layer_norm(self, op: ops.LayerNorm, x: Variable, own: dict[str, Variable]) -> Variable:
+        """Over the last axis. Paddle's predictor needs a gain and a bias, even idle ones."""
+        channels, constant = x.shape[-1], self.session.constant
+        weight = own["weight"] if op.affine else constant(np.ones(channels))
+        bias = own["bias"] if op.affine else constant(np.zeros(channels))
+        if op.affine:  # Paddle's CPU gradient for x leaves the gain out, unless that has one too.
+            weight.stop_gradient = bias.stop_gradient = False
+        return F.layer_norm(x, [channels], weight, bias, op.epsilon)
 
     def _for_each_image(self, weight: Variable, images: Variable) -> Variable:
         """A parameter with the batch's own length, which is known only when the program runs."""

@@ -20,7 +20,8 @@ def combine(
     output = tuple(map(max, *shapes))
     if function == "multiply" and {*shapes} == {output, (output[0], 1, 1)} and prod(output[1:]) > 1:
         x, gate = maps if shapes[0] == output else maps[::-1]
-        return x.holding(_gated(tape, x.value, gate.ordered(tape)))
+        # One factor for each image and channel, as in squeeze-and-excitation.
+        return x.holding(tape.scale_columns(x.value, gate.ordered(tape)))
     first, second = (_broadcast(tape, *pair, output) for pair in zip(maps, shapes, strict=True))
     first = first.compact(tape)
     a, b = first.value, second.like(tape, first)
@@ -33,17 +34,6 @@ def combine(
         "divide": (lambda g: g / y, lambda g: -(g * result) / y),
     }[function]
     return first.holding(tape.record(result, (a, to_a), (b, to_b)))
-
-
-def _gated(tape: Tape, x: Value, gate: Value) -> Value:
-    """x times one factor for each image and channel, as in squeeze-and-excitation."""
-    rows, factors = x.view(-1, gate.size).variable, gate.view(-1).variable
-    zeros = tape.constant(np.zeros(gate.size))
-    return tape.record(
-        scale_channels(rows, factors, zeros),
-        (gate, lambda g: tape.column_sums(g * rows)),
-        (x, lambda g: scale_channels(g, factors, zeros)),
-    )
 
 
 def _broadcast(tape: Tape, x: FeatureMap, shape: Shape, wanted: Shape) -> FeatureMap:

@@ -1,14 +1,14 @@
-"""Batch normalisation over the whole batch, however it is divided into micro-batches."""
+"""Layer norm, and batch norm over the whole batch, however that is divided."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from paddlecnn.backend.cpu.autodiff import Tape, Value
+from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
 from paddlecnn.backend.runtime.replicas import Replica, total
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels
-from paddlecnn.graph.ops import BatchNorm
+from paddlecnn.graph.ops import BatchNorm, LayerNorm
 
 
 class BatchNormalizer:
@@ -96,8 +96,31 @@ class BatchNormalizer:
         return tape.record_many([y], [x, self._gain, self._bias], adjoint)[0]
 
 
-def normalize_by_statistics(x: Value, op: BatchNorm, own: dict[str, Value]) -> Value:
+def normalize_by_statistics(tape: Tape, x: Value, op: BatchNorm, own: dict[str, Value]) -> Value:
+    """A batch norm outside training, or a frozen one. Its own parameters get no gradient."""
     std = paddle.sqrt(paddle.scale(own["running_var"].variable, 1, op.epsilon))
     gain = own["weight"].variable / std
     shift = own["bias"].variable - own["running_mean"].variable * gain
-    return Value(scale_channels(x.view(-1, x.shape[2]).variable, gain, shift))
+    return tape.scale_columns(x, Value(gain), Value(shift))
+
+
+def layer_norm(tape: Tape, x: Value, op: LayerNorm, own: dict[str, Value]) -> Value:
+    x = x.view(-1, x.shape[2])
+    count, channels = x.shape
+    ones, zeros = (tape.constant(np.full(count, value)) for value in (1.0, 0.0))
+    mean, minus_mean = (tape.constant(np.full(channels, sign / channels)) for sign in (1, -1))
+
+    def scale_rows(values: Variable, factors: Variable, shifts: Variable) -> Variable:
+        scaled = scale_channels(reshaped(values, 1, count, channels), factors, shifts, "NCHW")
+        return reshaped(scaled, count, channels)
+
+    centred = scale_rows(x.variable, ones, x.variable @ minus_mean)
+    reciprocal = paddle.rsqrt(paddle.scale(paddle.square(centred) @ mean, 1, op.epsilon))
+    y = scale_rows(centred, reciprocal, zeros)
+
+    def adjoint(g: Variable) -> Variable:
+        through_mean, through_std = ((v @ minus_mean) * reciprocal for v in (g, g * y))
+        return scale_rows(g, reciprocal, through_mean) + scale_rows(y, through_std, zeros)
+
+    normalized = tape.record(y, (x, adjoint))
+    return tape.scale_columns(normalized, own["weight"], own["bias"]) if op.affine else normalized
