@@ -1,13 +1,9 @@
 """Checks before training: that the run fits in memory and on disk, and that a GPU is right."""
 
 import shutil
-import sys
-from contextlib import suppress
 from math import prod
-from pathlib import Path
 
 import numpy as np
-import psutil
 
 from paddlecnn.backend.cpu.micro_batches import MOST_REPLICAS
 from paddlecnn.backend.forward import Forward
@@ -18,6 +14,7 @@ from paddlecnn.backend.runtime.devices import card_memory, has_tensor_cores
 from paddlecnn.backend.verify import IN_WORDS, Trial, trusted_cpu_lowering
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.system import free_memory
 from paddlecnn.training.checkpoint import FILE
 from paddlecnn.training.job import Job, WorkerContext, training_sample
 
@@ -96,19 +93,6 @@ def check_features(job: Job, place: str, body: Graph, weights: Weights) -> None:
             f"The features on {place} differ from the CPU's. Run `paddlecnn doctor`, "
             "or train with --place cpu."
         )
-
-
-def free_memory() -> int:
-    """What the machine has free, or less where a container or a limit on the process says so."""
-    limits = [psutil.virtual_memory().available]
-    for path in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", path).read_text()))
-    if sys.platform == "linux":
-        process = psutil.Process()
-        if (most := process.rlimit(psutil.RLIMIT_AS)[0]) > 0:
-            limits.append(max(0, most - process.memory_info().vms))
-    return int(min(limits))
 
 
 def _weight_bytes(graph: Graph) -> int:
