@@ -12,6 +12,7 @@ from paddlecnn.graph.declarations import Pretrained
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.ops import format_shape
 
+HUB = "https://huggingface.co"
 HUB_SECONDS = 5
 """How long the hub has to answer before it counts as unreachable."""
 
@@ -81,6 +82,10 @@ def _from_hub(declared: Pretrained, folder: str | None) -> Path:
     if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
         return Path(cached)
     url = hub.hf_hub_url(repository, file)
+    # A mirror passes on the headers that send the client to the hub's own Xet servers, which its
+    # users cannot reach. The client has only this process-wide switch, so it is put back after.
+    mirror, without_xet = hub.constants.ENDPOINT != HUB, hub.constants.HF_HUB_DISABLE_XET
+    hub.constants.HF_HUB_DISABLE_XET = without_xet or mirror
     try:
         # The download retries, and lets the environment lengthen its timeouts; this call does not.
         hub.get_hf_file_metadata(url, timeout=HUB_SECONDS)
@@ -88,8 +93,14 @@ def _from_hub(declared: Pretrained, folder: str | None) -> Path:
     except Exception as error:  # The HTTP client, and so its errors, change with the hub's version.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         place = Path(folder or "FOLDER", repository, file)
+        advice = (
+            "Check the mirror that HF_ENDPOINT names, or try another one"
+            if mirror
+            else "Set HF_ENDPOINT to the address of a Hugging Face mirror"
+        )
         raise PaddleCNNError(
-            f"Could not download {url} ({cause}).\n"
-            "Set HF_ENDPOINT to the address of a Hugging Face mirror, or fetch the file on another "
-            f"machine and put it at {place}{'' if folder else ', with PADDLECNN_DATA=FOLDER'}."
+            f"Could not download {url} ({cause}).\n{advice}. Or fetch the file on another machine, "
+            f"and put it at {place}{'' if folder else ', with PADDLECNN_DATA=FOLDER'}."
         ) from error
+    finally:
+        hub.constants.HF_HUB_DISABLE_XET = without_xet

@@ -44,6 +44,8 @@ def hub_at(monkeypatch, tmp_path):
         monkeypatch.setattr(hub, "HUGGINGFACE_CO_URL_TEMPLATE", address + route)
         monkeypatch.setattr(hub, "HF_HUB_CACHE", str(tmp_path / "hub"))
         monkeypatch.setattr(hub, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(hub, "HF_HUB_DISABLE_XET", False)
+        monkeypatch.delenv("HF_HUB_DISABLE_XET", raising=False)
         monkeypatch.setattr(hub, "HF_HUB_DISABLE_TELEMETRY", True)
         monkeypatch.setattr(hub, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(hub, "HF_HUB_ETAG_TIMEOUT", 1_000_000)
@@ -97,7 +99,7 @@ def test_wrong_files_are_named_for_what_they_are(file):
             load_pretrained(None, file, convnet())
 
 
-def test_weights_download_once(hub_at):
+def test_weights_download_once_and_from_the_mirror_alone(hub_at):
     content, requests = save(WEIGHTS), []
 
     class Hub(BaseHTTPRequestHandler):
@@ -106,6 +108,8 @@ def test_weights_download_once(hub_at):
             self.send_response(200)
             self.send_header("ETag", hashlib.sha256(content).hexdigest())
             self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("X-Xet-Hash", "b" * 64)
+            self.send_header("X-Xet-Refresh-Route", f"http://127.0.0.1:{server.server_port}/xet")
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
 
@@ -119,6 +123,7 @@ def test_weights_download_once(hub_at):
         first = load_pretrained(DECLARED, None, convnet())
         server.shutdown()
     assert ("GET", "/nobody/convnet/resolve/main/model.safetensors") in requests
+    assert ("GET", "/xet") not in requests and not hub.HF_HUB_DISABLE_XET
     for loaded in (first, load_pretrained(DECLARED, None, convnet())):
         np.testing.assert_array_equal(loaded["conv2.weight"], WEIGHTS["conv2.weight"])
 
@@ -134,7 +139,7 @@ def test_an_unreachable_hub_names_a_place_that_then_works(fault, hub_at, tmp_pat
         hub_at(port.getsockname()[1])
         with pytest.raises(PaddleCNNError) as error:
             load_pretrained(DECLARED, None, convnet())
-        assert "HF_ENDPOINT" in str(error.value)
+        assert "Check the mirror that HF_ENDPOINT names" in str(error.value)
         assert str(place) in str(error.value)
         place.parent.mkdir(parents=True)
         save_file(WEIGHTS, place)
