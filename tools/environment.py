@@ -7,6 +7,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+OLDEST_PYTHON, NEWEST_PYTHON = (3, 10), (3, 13)
 
 
 def run(*command: object) -> None:
@@ -17,8 +18,14 @@ def run(*command: object) -> None:
 
 def install(name: str, *requirements: str) -> Path:
     """Install into the environment of this name, and return the folder of its programs."""
-    if sys.version_info < (3, 10):  # noqa: UP036
-        sys.exit("paddlecnn needs Python 3.10 or later.")
+    if not OLDEST_PYTHON <= sys.version_info[:2] <= NEWEST_PYTHON:
+        oldest, newest, found = (
+            "{}.{}".format(*version) for version in (OLDEST_PYTHON, NEWEST_PYTHON, sys.version_info)
+        )
+        sys.exit(
+            f"This is Python {found}. paddlecnn needs Python {oldest} or later, and Paddle has no "
+            f"wheel for a Python after {newest}. Install Python {newest}, and run this with it."
+        )
     programs = ROOT / name / ("Scripts" if os.name == "nt" else "bin")
     if not any(programs.glob("pip*")):
         venv.create(ROOT / name, with_pip=True)

@@ -11,8 +11,12 @@ from paddlecnn.system import install_command, quoted
 CPU_WHEEL, GPU_WHEEL = "paddlepaddle", "paddlepaddle-gpu"
 PADDLE_INDEX = "https://www.paddlepaddle.org.cn/packages/stable"
 NEWEST_PYTHON = 3, 13
-LEAST_DRIVERS = {"cu118": 450, "cu126": 525, "cu129": 575}
-"""By CUDA build. The first two are those of CUDA 11 and 12; the last knows Blackwell cards."""
+LEAST_DRIVERS = {
+    "linux": {"cu118": "450.80.02", "cu126": "550.54.14", "cu129": "575"},
+    "win32": {"cu118": "452.39", "cu126": "550.54.14", "cu129": "575"},
+}
+"""By system and CUDA build, from PaddleX's guide to installing Paddle. The guide has no figure for
+cu129, and 575 is the series of drivers that came with CUDA 12.9."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +24,9 @@ class Card:
     name: str
     capability: float
     driver: str
+
+    def has_older_driver(self, than: str) -> bool:
+        return [*map(int, self.driver.split("."))] < [*map(int, than.split("."))]
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,12 @@ class Installation:
         card = self.cards[0]
         if card.capability < 6.1:
             return f"Paddle has no build for the {card.name}, which is too old."
-        driver = int(card.driver.partition(".")[0])
+        least = LEAST_DRIVERS[self.system]
         build = "cu129" if card.capability >= 10 else "cu126"
-        if card.capability < 7.5 or (card.capability < 9 and driver < LEAST_DRIVERS[build]):
+        if card.capability < 7.5 or (card.capability < 9 and card.has_older_driver(least[build])):
             build = "cu118"
-        if driver < (least := LEAST_DRIVERS[build]):
-            return f"The {card.name} needs NVIDIA's driver {least} or later, not {card.driver}."
+        if card.has_older_driver(needed := least[build]):
+            return f"The {card.name} needs NVIDIA's driver {needed} or later, not {card.driver}."
         if self.system == "linux" and self.python < (3, 13) and card.capability < 9:
             return self._replace_paddle(install_command("gpu"))
         return self._replace_paddle(
