@@ -21,7 +21,7 @@ _LISTED = """
     elementwise_min elementwise_pow pow exp log sqrt rsqrt square abs mean max sum reduce_mean
     reduce_max reduce_sum p_norm reshape reshape2 flatten flatten_contiguous_range transpose
     transpose2 squeeze squeeze2 unsqueeze unsqueeze2 concat stack split split_with_num slice
-    strided_slice expand expand_v2 tile pad pad3d roll channel_shuffle pixel_shuffle add_n
+    strided_slice expand expand_v2 tile pad pad3d roll flip channel_shuffle pixel_shuffle add_n
     nearest_interp nearest_interp_v2 bilinear_interp bilinear_interp_v2
 """
 ALLOWED_OPS = frozenset(_LISTED.split())

@@ -1,16 +1,17 @@
 """Writes the inference model: standard ops, from float32 images in 0..1 to probabilities."""
 
 import shutil
-import tempfile
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.plain import F, PlainLowering
+from paddlecnn.backend.runtime.paths import scratch_folder
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import PADDLE_3, static_mode
+from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
@@ -22,18 +23,36 @@ def save_inference(
     folder: Path,
     legacy: bool = False,
     factory: Factory | None = None,
+    mirror_views: bool = False,
 ) -> None:
-    """Write this Paddle's own format; with `legacy`, the .pdmodel that Paddle 2.x reads."""
+    """Write this Paddle's own format; with `legacy`, the .pdmodel that Paddle 2.x reads.
+
+    With `mirror_views`, the program itself averages over each image and its flipped copy.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    # Paddle opens files from C++ by their UTF-8 names, so it cannot write to every folder.
-    with tempfile.TemporaryDirectory() as staging:
-        _save(*fold_batch_norms(graph, weights), Path(staging), legacy, factory)
-        for file in Path(staging).iterdir():
-            shutil.move(file, folder / file.name)
+    program = "inference.json" if PADDLE_3 and not legacy else "inference.pdmodel"
+    names = [program, "inference.pdiparams"] if graph.parameters else [program]
+    with scratch_folder() as scratch:
+        _save(*fold_batch_norms(graph, weights), scratch, legacy, factory, mirror_views)
+        for name in names:
+            file = scratch / name
+            if not file.is_file() or not file.stat().st_size:  # Paddle does not report a failure.
+                raise PaddleCNNError(
+                    f"Paddle did not write {name} in {scratch.parent}. Make room there, or set "
+                    "the TMPDIR environment variable to another folder."
+                )
+            if file.suffix == ".pdmodel":
+                _forget_call_stacks(file)
+            shutil.copyfile(file, folder / name)  # A move would keep the private permissions.
 
 
 def _save(
-    graph: Graph, weights: Weights, folder: Path, legacy: bool, factory: Factory | None
+    graph: Graph,
+    weights: Weights,
+    folder: Path,
+    legacy: bool,
+    factory: Factory | None,
+    mirror_views: bool,
 ) -> None:
     old_on_new = legacy and PADDLE_3
     with static_mode(), paddle.pir_utils.OldIrGuard() if old_on_new else nullcontext():
@@ -41,13 +60,14 @@ def _save(
         lowering = (_OldFormat if old_on_new else _ForPredictor)(graph, session, factory=factory)
         with session.building() as program, paddle.static.scope_guard(session.scope):
             images = paddle.static.data(IMAGES, [-1, *graph.input], "float32")
-            output = F.softmax(lowering.run(images)[graph.output])
+            views = paddle.concat([images, paddle.flip(images, 3)]) if mirror_views else images
+            output = F.softmax(lowering.run(views)[graph.output])
+            if mirror_views:
+                output = paddle.scale(paddle.add_n(paddle.split(output, 2)), 0.5)
             lowering.write(weights)
             paddle.static.save_inference_model(
                 str(folder / "inference"), [images], [output], session.executor, program=program
             )
-    if legacy or not PADDLE_3:
-        _forget_call_stacks(folder / "inference.pdmodel")
 
 
 def _forget_call_stacks(path: Path) -> None:
