@@ -1,6 +1,7 @@
 """`paddlecnn export`: write a model for another runtime."""
 
 from pathlib import Path
+from typing import get_args
 
 import click
 
@@ -14,8 +15,8 @@ from paddlecnn.inference.classifier import load
 
 @click.command()
 @click.argument("model_dir", type=click.Path(path_type=Path))
-@click.option("--to", "target", type=click.Choice(["onnx", "pdmodel"]), required=True,
-              help="ONNX, or the format of Paddle 2.x.")  # fmt: skip
+@click.option("--to", "target", type=click.Choice(get_args(Target)), required=True,
+              help="ONNX, the format of Paddle 2.x, or a folder for PaddleX.")  # fmt: skip
 @click.option("--out", type=Path, required=True, metavar="PATH",
               help="A folder, or a file such as pets.onnx.")  # fmt: skip
 @options.as_json

@@ -1,6 +1,5 @@
 """Writes a model for another runtime, and runs it there before it is kept."""
 
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,16 +8,22 @@ import msgspec
 import numpy as np
 
 from paddlecnn.errors import PaddleCNNError, UsageError
-from paddlecnn.export.companions import COMPANIONS, write_companions
+from paddlecnn.export.companions import companion_names, write_companions
+from paddlecnn.export.paddlex import why_inexpressible
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.engine import Runner
 from paddlecnn.inference.extras import require_extra
 from paddlecnn.inference.samples import sample_images
+from paddlecnn.system import staging_folder
 
 TOLERANCE = 1e-4
 
-Target = Literal["onnx", "pdmodel"]
-_DEFAULT_NAMES = {"onnx": "model.onnx", "pdmodel": "inference.pdmodel"}
+Target = Literal["onnx", "pdmodel", "paddlex"]
+_DEFAULT_NAMES = {
+    "onnx": "model.onnx",
+    "pdmodel": "inference.pdmodel",
+    "paddlex": "inference.pdmodel",
+}
 
 
 @dataclass(frozen=True)
@@ -31,34 +36,51 @@ class Export:
 
 def export(model: Classifier, target: Target, out: Path, overwrite: bool = False) -> Export:
     """`out` is a folder; or the model's file, and then the others go beside it under its name."""
-    if out.suffix.lower() == f".{target}":
+    if target == "paddlex":
+        _check_for_paddlex(model, out)
+        folder, name, prefix = out, _DEFAULT_NAMES[target], ""
+    elif out.suffix.lower() == f".{target}":
         folder, name, prefix = out.parent, f"{out.stem}.{target}", f"{out.stem}."
     elif out.suffix.lower()[1:] in _DEFAULT_NAMES:
         raise UsageError(f"{out} is not a name for {target}. Give a folder or a .{target} file.")
     else:
         folder, name, prefix = out, _DEFAULT_NAMES[target], ""
-    names = [name, *[f"{Path(name).stem}.pdiparams"] * (target == "pdmodel")]
-    files = [folder / file for file in (*names, *(prefix + file for file in COMPANIONS))]
+    names = [name] if target == "onnx" else [name, f"{Path(name).stem}.pdiparams"]
+    names += [prefix + companion for companion in companion_names(target)]
+    files = [folder / file for file in names]
     _check_free(model, files, overwrite)
     if target == "onnx":
         require_extra("onnx")
 
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=folder) as temporary:
-        staging = Path(temporary)
-        run = (_write_onnx if target == "onnx" else _write_pdmodel)(model, staging / name)
+    with staging_folder(folder) as staging:
         images = sample_images(model.preprocessing.input)
-        expected = model.engine.runner(len(images))(images)
+        if target == "paddlex":  # PaddleX makes one call, so the program holds both views.
+            run = _write_pdmodel(model, staging / name, model.mirror_views)
+            expected = model.probabilities(images)
+        else:
+            run = (_write_onnx if target == "onnx" else _write_pdmodel)(model, staging / name)
+            expected = model.engine.runner(len(images))(images)
         difference = float(np.abs(run(np.asarray(images / 255, np.float32)) - expected).max())
         if not difference <= TOLERANCE:
             raise PaddleCNNError(
                 f"The export's probabilities differ from paddlecnn's by {difference:.2g}, and "
-                f"{TOLERANCE} is allowed, so it was not kept. Try the other --to, and report this."
+                f"{TOLERANCE} is allowed, so it was not kept. Try another --to, and report this."
             )
-        write_companions(staging, prefix, name, model.record, images[0], expected[0])
+        write_companions(staging, target, prefix, name, model.record, images[0], expected[0])
         for file in reversed(files):  # The model last, so that it never stands alone.
             (staging / file.name).replace(file)
     return Export(files, difference)
+
+
+def _check_for_paddlex(model: Classifier, out: Path) -> None:
+    if out.suffix.lower() in (".onnx", ".pdmodel"):
+        raise UsageError(f"PaddleX reads a folder, and {out} is the name of a file. Give a folder.")
+    if reason := why_inexpressible(model.preprocessing):
+        raise PaddleCNNError(
+            f"This model would give wrong answers in PaddleX, which {reason}, or export with "
+            "--to onnx or --to pdmodel and prepare the images yourself."
+        )
 
 
 def _check_free(model: Classifier, files: list[Path], overwrite: bool) -> None:
@@ -83,12 +105,12 @@ def _write_onnx(model: Classifier, path: Path) -> Runner:
     return lambda images: session.run(None, {"images": images})[0]
 
 
-def _write_pdmodel(model: Classifier, path: Path) -> Runner:
+def _write_pdmodel(model: Classifier, path: Path, mirror_views: bool = False) -> Runner:
     from paddlecnn.backend.inference.predictor import Predictor
     from paddlecnn.backend.inference.saving import save_inference
 
-    engine, folder = model.engine, path.parent
-    save_inference(model.record.network, engine.weights(), folder, True, engine.factory())
+    network, engine, folder = model.record.network, model.engine, path.parent
+    save_inference(network, engine.weights(), folder, True, engine.factory(), mirror_views)
     for suffix in (".pdmodel", ".pdiparams"):
         (folder / f"inference{suffix}").replace(path.with_suffix(suffix))
     return Predictor(path)

@@ -8,17 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from paddlecnn.export.paddlex import MODEL_NAME, paddleclas_config, paddlex_config
 from paddlecnn.reports.page import templates
 from paddlecnn.store.model_dir import ModelRecord
 
-COMPANIONS = (
+_COMPANIONS = (
     "labels.txt", "settings.json", "inference.yml", "sample.png", "sample_expected.json",
     "README.md",
 )  # fmt: skip
 
 
+def companion_names(target: str) -> tuple[str, ...]:
+    return (*_COMPANIONS, "inference_cls.yaml") if target == "paddlex" else _COMPANIONS
+
+
 def write_companions(
     folder: Path,
+    target: str,
     prefix: str,
     model_file: str,
     record: ModelRecord,
@@ -30,15 +36,19 @@ def write_companions(
     settings |= msgspec.structs.asdict(record.preprocessing)
     label = record.classes[probabilities.argmax()]
     facts = {"prefix": prefix, "label": label, "mirror_views": record.mirror_views, **settings}
+    facts |= {"target": target, "paddlex_name": MODEL_NAME}
+    for_paddleclas = paddleclas_config(record, onnx=target == "onnx")
     texts = {
         "labels.txt": "".join(
             f"{index} {' '.join(name.splitlines())}\n" for index, name in enumerate(record.classes)
         ),
         "settings.json": _as_json(settings),
-        "inference.yml": templates.get_template("inference.yml.jinja").render(facts),
+        "inference.yml": for_paddleclas,
         "sample_expected.json": _as_json({"label": label, "probabilities": probabilities.tolist()}),
         "README.md": templates.get_template("export_readme.md.jinja").render(facts),
     }
+    if target == "paddlex":
+        texts |= {"inference.yml": paddlex_config(record), "inference_cls.yaml": for_paddleclas}
     for name, text in texts.items():
         (folder / f"{prefix}{name}").write_text(text, "utf-8", newline="\n")
     pixels = sample[0] if len(sample) == 1 else sample.transpose(1, 2, 0)

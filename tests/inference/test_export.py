@@ -107,7 +107,7 @@ def test_the_companions_describe_the_export(run, model_dir, tmp_path):
     resize, normalize, _ = settings["PreProcess"]["transform_ops"]
     assert resize["ResizeImage"]["size"] == [16, 16]
     assert [normalize["NormalizeImage"][key] for key in ("mean", "std")] == [[0] * 3, [1] * 3]
-    assert settings["PostProcess"]["Topk"]["class_id_map_file"] == "pets.labels.txt"
+    assert settings["PostProcess"]["Topk"]["label_list"] == model.classes
 
 
 def test_nothing_is_overwritten_unasked(run, model_dir, tmp_path):
