@@ -1,6 +1,5 @@
 """What differs between systems: paths, permissions and the limits of containers."""
 
-import os
 import runpy
 import sys
 import tempfile
@@ -101,8 +100,8 @@ def test_a_model_is_saved_and_run_whatever_the_folders_are_called(tmp_path, monk
         for model in (untrained(folder), untrained(tmp_path / "plain"))
     )
     np.testing.assert_array_equal(found(images), expected(images))
-    assert sorted(os.listdir(folder)) == sorted(os.listdir(tmp_path / "plain"))
-    assert not os.listdir(temporary)
+    assert {f.name for f in folder.iterdir()} == {f.name for f in (tmp_path / "plain").iterdir()}
+    assert not any(temporary.iterdir())
 
 
 def test_a_file_that_paddle_did_not_write_is_an_error(tmp_path, monkeypatch):
@@ -124,4 +123,4 @@ def test_the_tools_refuse_a_python_that_has_no_paddle_before_installing(tmp_path
     with monkeypatch.context() as patch, pytest.raises(SystemExit, match="Paddle has no wheel"):
         patch.setattr(sys, "version_info", (3, NEWEST_PYTHON[1] + 1, 0))
         install(str(tmp_path / "environment"))
-    assert not os.listdir(tmp_path)
+    assert not any(tmp_path.iterdir())
