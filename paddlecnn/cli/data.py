@@ -174,7 +174,7 @@ def split(
         validation = 0
     thumbnails = Preprocessing((1, 8, 8))  # Decoding keeps unreadable files out of the lists.
     parts = prepare(dataset, thumbnails, validation=validation, test=test, seed=seed, notify=note)
-    texts = list_files(parts, out)
+    texts = list_files(parts, out, note)
     for name, text in texts.items():
         if text:
             with atomic_write(out / name) as file:

@@ -79,6 +79,19 @@ def test_split_writes_the_split_that_train_would_make(tmp_path, out):
     assert (tmp_path / out / "test_list.txt").read_text("utf-8").count("\t") == 4
 
 
+def test_split_writes_what_paddlex_reads_or_says_why_not(tmp_path):
+    class_folders(tmp_path, a=10, 猫=10)
+    for options, held_out in ([], "test_list.txt"), (["--validation", "0.25"], "val_list.txt"):
+        run("split", f"folders:{tmp_path}", "--overwrite", *options)
+        for copy, name in ("train.txt", "train_list.txt"), ("val.txt", held_out):
+            lines = (tmp_path / copy).read_text("utf-8").splitlines()
+            assert lines == (tmp_path / name).read_text("utf-8").splitlines()
+            assert {(line[0], *line.split(" ")[1:]) for line in lines} == {("a", "0"), ("猫", "1")}
+    (tmp_path / "a").rename(tmp_path / "a b")
+    assert "has a space" in run("split", f"folders:{tmp_path}", "--overwrite").stderr
+    assert not (tmp_path / "train.txt").exists()
+
+
 def test_split_again_needs_overwrite_and_leaves_no_old_list(tmp_path):
     class_folders(tmp_path, a=10, b=10)
     run("split", tmp_path, "--validation", "0.25", "--test", "0.2")
@@ -102,6 +115,7 @@ def test_older_lists_and_names_give_way_to_what_split_wrote(tmp_path, files):
     expected, _ = prepared(folder_of(class_folders(tmp_path, a=10, b=10), files))
     run("split", tmp_path)
     assert prepared(tmp_path)[0].record.fingerprint == expected.record.fingerprint
+    assert {name: (tmp_path / name).read_text() for name in files} == files
 
 
 def test_split_needs_files():
