@@ -54,6 +54,15 @@ class Preprocessing(msgspec.Struct, frozen=True):
         if self.input[0] not in (1, 3):
             raise ValueError(f"an input has 1 or 3 channels, not {self.input[0]}")
 
+    @property
+    def detail(self) -> int:
+        """The side for which an image is decoded. A much larger JPEG is shrunk as it is read."""
+        return max(self.input[1:])
+
+    def resize(self, image: Image.Image) -> Image.Image:
+        """An upright L or RGB image, brought to the input's channels and size."""
+        return resized(image, self.input, self.fit, self.resample)
+
 
 class BadImage(PaddleCNNError):
     """An image that cannot be read."""
@@ -96,8 +105,8 @@ def examine(source: Source, preprocessing: Preprocessing) -> Decoded | BadImage:
     channels, height, width = preprocessing.input
     try:
         with ExitStack() as stack:
-            image, size, peak = _upright(stack, source, max(height, width), preprocessing.depth)
-            image = resized(image, preprocessing.input, preprocessing.fit, preprocessing.resample)
+            image, size, peak = _upright(stack, source, preprocessing.detail, preprocessing.depth)
+            image = preprocessing.resize(image)
             pixels = np.asarray(image).reshape(height, width, channels)
     except Exception as error:  # A damaged file can make a decoder raise nearly anything.
         return _bad_image(source, error)
