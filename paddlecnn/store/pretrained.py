@@ -4,12 +4,13 @@ import os
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.declarations import Pretrained
-from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.graph import Graph, Parameter, Weights
 from paddlecnn.graph.ops import format_shape
 
 HUB = "https://huggingface.co"
@@ -42,8 +43,12 @@ def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Gra
     file = find_pretrained(declared, source)
     try:
         with safe_open(file, framework="numpy") as tensors:
-            names = graph.parameters.keys() & set(tensors.keys())
-            found = {name: tensors.get_tensor(name).astype(np.float32) for name in names}
+            keys = set(tensors.keys())
+            found = {
+                name: _as_kernel(tensors.get_tensor(key).astype(np.float32, copy=False), p.shape)
+                for name, p in graph.parameters.items()
+                if (key := _stored_name(p, keys)) in keys
+            }
     except (SafetensorError, TypeError) as error:
         raise PaddleCNNError(
             f"{file} is not a whole .safetensors file of float32 or float16 weights ({error}). "
@@ -67,6 +72,17 @@ def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Gra
     return {name: found[name] for name in wanted}
 
 
+def _stored_name(parameter: Parameter, keys: set[str]) -> str:
+    """PyTorch keeps a bare parameter, such as a layer scale, with no `.weight` after its name."""
+    bare = parameter.role == "weight" and parameter.name not in keys
+    return parameter.node.name if bare else parameter.name
+
+
+def _as_kernel(value: NDArray[np.float32], shape: ops.Shape) -> NDArray[np.float32]:
+    """A dense layer that is applied to each pixel is a 1x1 convolution."""
+    return value.reshape(shape) if shape == (*value.shape, 1, 1) else value
+
+
 def _fit_to_grey(weights: Weights, graph: Graph) -> None:
     """A grey image is three equal channels, so the first filters' three planes add up."""
     first = next((node for node in graph.nodes if isinstance(node.op, ops.Conv)), None)
@@ -78,10 +94,10 @@ def _fit_to_grey(weights: Weights, graph: Graph) -> None:
 def _from_hub(declared: Pretrained, folder: str | None) -> Path:
     import huggingface_hub as hub
 
-    repository, file = declared.repository, declared.file
-    if isinstance(cached := hub.try_to_load_from_cache(repository, file), str):
+    repository, file, revision = declared.repository, declared.file, declared.revision
+    if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
         return Path(cached)
-    url = hub.hf_hub_url(repository, file)
+    url = hub.hf_hub_url(repository, file, revision=revision)
     # A mirror passes on the headers that send the client to the hub's own Xet servers, which its
     # users cannot reach. The client has only this process-wide switch, so it is put back after.
     mirror, without_xet = hub.constants.ENDPOINT != HUB, hub.constants.HF_HUB_DISABLE_XET
@@ -89,7 +105,7 @@ def _from_hub(declared: Pretrained, folder: str | None) -> Path:
     try:
         # The download retries, and lets the environment lengthen its timeouts; this call does not.
         hub.get_hf_file_metadata(url, timeout=HUB_SECONDS)
-        return Path(hub.hf_hub_download(repository, file))
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # The HTTP client, and so its errors, change with the hub's version.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         place = Path(folder or "FOLDER", repository, file)
