@@ -12,10 +12,10 @@ from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import claim, overwrite
 from paddlecnn.data import cache
 from paddlecnn.data.check import Audit, audit
-from paddlecnn.data.image_set import load, report_unreadable
+from paddlecnn.data.image_set import load, load_settled, report_unreadable
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.listing import LIST_FILES, list_files
-from paddlecnn.data.prepare import SHARE, check_trainable, describe, load_settled, prepare, shrunk
+from paddlecnn.data.prepare import SHARE, check_trainable, describe, prepare, shrunk
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.registry.datasets import find_reader, open_dataset
 from paddlecnn.store.files import atomic_write
@@ -122,7 +122,9 @@ def show(
     preprocessing = Preprocessing(shape, fit or "stretch")
     chosen = shrunk(dataset, split, count, seed)
     images = load(dataset, split, preprocessing, note, chosen)
-    if images.peak and dataset.splits.get("train"):
+    facts = images.facts
+    deep = facts is not None and (facts["peak"].any() or np.isfinite(facts["high"]).any())
+    if deep and dataset.splits.get("train"):
         _, preprocessing = load_settled(dataset, preprocessing, note)
         images = load(dataset, split, preprocessing, note, chosen)
     report_unreadable(images, split, note)
@@ -191,5 +193,5 @@ def split(
 
 @command.command("clear-cache")
 def clear_cache() -> None:
-    """Delete the decoded images and unpacked archives. Downloads stay."""
+    """Delete decoded images, features and unpacked archives that no run is using."""
     say(f"Freed {cache.clear() / 1e6:,.1f} MB in {cache_folder()}")

@@ -1,7 +1,7 @@
 """Images and labels that arrive as arrays, in the forms that NumPy users keep them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, overload
 
 import numpy as np
@@ -9,6 +9,15 @@ from numpy.typing import NDArray
 
 from paddlecnn.data.dataset import SPLITS, Sample, check_known
 from paddlecnn.data.files import natural_order
+from paddlecnn.data.images.scale import (
+    BYTE,
+    UNIT,
+    Window,
+    array_window,
+    extent_of,
+    window_for,
+    windowed,
+)
 from paddlecnn.errors import PaddleCNNError
 
 
@@ -22,6 +31,8 @@ class ArraySamples(Sequence[Sample]):
     name: str
     numbers: NDArray[np.int64]
     """Each image's place in the arrays that the user gave."""
+    window: Window | None = None
+    """The values that became black and white, if the user gave floats."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -37,25 +48,28 @@ class ArraySamples(Sequence[Sample]):
         return Sample(image, int(self.labels[index]), f"{self.name}[{self.numbers[index]}]")
 
     def subset(self, rows: slice | NDArray[np.int64]) -> "ArraySamples":
-        return ArraySamples(self.images[rows], self.labels[rows], self.name, self.numbers[rows])
-
-
-def whole_pixels(values: NDArray[Any]) -> NDArray[Any]:
-    """Pixels as uint8, or as uint16 if they need more bits. Floats run from 0 to 1 or to 255."""
-    if values.dtype.kind not in "biuf":
-        raise ValueError(f"pixels must be numbers, not {values.dtype}")
-    if values.dtype == np.uint8:
-        return values
-    low, high = values.min(), values.max()
-    if not 0 <= low <= high <= 65535:
-        raise ValueError(
-            f"pixels must run from 0 to 1, to 255 or to 65535, not from {low:g} to {high:g} "
-            "(the model does its own normalising)"
+        return replace(
+            self, images=self.images[rows], labels=self.labels[rows], numbers=self.numbers[rows]
         )
-    if values.dtype.kind in "bf":
-        values = np.rint(values * np.float32(255) if high <= 1 else values)
-    deep = high > 255 or (values.dtype.kind == "u" and values.dtype.itemsize == 2)
-    return values.astype(np.uint16 if deep else np.uint8)
+
+
+def _set_window(images: NDArray[Any]) -> Window | None:
+    """The window for the training images, unless they are whole numbers, which need none."""
+    array_window(images, None)  # This refuses what cannot be pixels.
+    if images.dtype.kind != "f":
+        return UNIT if images.dtype == bool else None
+    extent = extent_of(images)
+    return window_for(np.array([extent.low]), np.array([extent.high]))
+
+
+def _whole_pixels(images: NDArray[Any], window: Window | None) -> NDArray[Any]:
+    """The pixels as uint8, or as uint16 if they are whole numbers that need more bits."""
+    if images.dtype in (np.uint8, np.uint16):
+        return images
+    window = array_window(images, window)
+    if images.dtype.kind in "iu" and 255 < images.max() < 65536 and images.min() >= 0:
+        return images.astype(np.uint16)
+    return windowed(images, window or BYTE)
 
 
 def channels_last(images: NDArray[Any]) -> NDArray[Any]:
@@ -71,6 +85,17 @@ def channels_last(images: NDArray[Any]) -> NDArray[Any]:
         f"an image must be H x W, H x W x C or C x H x W with 1, 3 or 4 channels, "
         f"not of shape {images.shape[1:]}"
     )
+
+
+def is_batch(array: NDArray[Any], channels: int) -> bool:
+    """Whether an array holds several images, for a network with so many input channels.
+
+    3 x H x W is one colour image, but to a grey network it is three grey ones, as in training.
+    """
+    if array.ndim != 3:
+        return array.ndim == 4
+    one_image = (1,) if channels == 1 else (1, 3, 4)
+    return array.shape[2] not in (1, 3, 4) and array.shape[0] not in one_image
 
 
 def _flat_labels(labels: NDArray[Any], count: int) -> NDArray[Any]:
@@ -92,12 +117,15 @@ def array_splits(
 ) -> tuple[list[str], dict[str, ArraySamples]]:
     """Check and convert each split's images and labels, and settle the class names."""
     names = None if classes is None else [str(name) for name in classes]
-    splits = {}
+    splits: dict[str, ArraySamples] = {}
+    window = None
     for given in sorted(pairs, key=lambda name: name != SPLITS[0]):
         split = "validation" if given in ("val", "valid") else given
         try:
             images, labels = map(np.asarray, pairs[given])
-            images = whole_pixels(channels_last(images)).transpose(0, 3, 1, 2)
+            images = channels_last(images)
+            window = window if splits else _set_window(images)
+            images = _whole_pixels(images, window).transpose(0, 3, 1, 2)
             values, inverse = np.unique(_flat_labels(labels, len(images)), return_inverse=True)
         except (ValueError, TypeError) as error:
             raise PaddleCNNError(f"The {split} arrays cannot be used: {error}.") from error
@@ -116,5 +144,5 @@ def array_splits(
             check_known(found, names, f"The {split} split")
             index = {name: label for label, name in enumerate(names)}
             labels = np.array([index[name] for name in found], np.int64)[inverse]
-        splits[split] = ArraySamples(images, labels, split, np.arange(len(images)))
+        splits[split] = ArraySamples(images, labels, split, np.arange(len(images)), window)
     return names or [], splits

@@ -1,7 +1,8 @@
 """Decoded images on disk, so that a set is decoded once and then only memory-mapped.
 
-An entry is `SET-STATE.pixels`, with a row for each sample, and `SET-STATE.npy`, with the facts
-about each row. The second appears last, by a rename, so an entry is whole or absent.
+An entry is `SET-STATE-BUILD.pixels`, with a row for each sample, and an `.npy` file with the facts
+about each row, whose name adds a checksum of both. The second appears last, by a rename, so an
+entry is whole or absent. Each build has new names, since Windows cannot replace a mapped file.
 """
 
 import errno
@@ -10,6 +11,8 @@ import math
 import os
 import shutil
 import time
+import uuid
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -27,16 +30,24 @@ from numpy.typing import NDArray
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Sample, Source
 from paddlecnn.data.hashing import Hashes, content_hash, row_hashes, text_hash
-from paddlecnn.data.images.decoding import BadImage, Preprocessing, examine
+from paddlecnn.data.images.decoding import THUMBNAIL_SIDE, BadImage, Preprocessing, examine
+from paddlecnn.data.images.scale import Extent
+from paddlecnn.data.leases import Lease, leased_names
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import cache_folder
 
-FACTS = np.dtype([("stamp", "<u8"), ("hash", "<u8"), ("peak", "<u2"), ("readable", "?")])
+FACTS = np.dtype([
+    ("stamp", "<u8"), ("readable", "?"), ("hash", "<u8"),
+    ("peak", "<u2"), ("low", "<f4"), ("high", "<f4"),
+    ("thumbnail", "u1", (THUMBNAIL_SIDE, THUMBNAIL_SIDE)),
+])  # fmt: skip
 Facts = NDArray[np.void]
-Row = tuple[NDArray[np.uint8] | None, int, int]
-"""An image's pixels (None if it is unreadable), content hash and 16-bit peak."""
+Row = tuple[NDArray[np.uint8] | None, tuple[Any, ...]]
+"""An image's pixels (None if it is unreadable), and its FACTS after the stamp."""
 
+# "pictures" is the name that version 0.1 had for "images".
+_CLEARED = ("images", "unpacked", "features", "pictures")
 _SPARE_DISK = 500_000_000
 _GRACE_SECONDS = 3600  # Another run may be about to map an entry that this one has outdated.
 
@@ -47,13 +58,14 @@ class CachedPixels:
 
     path: Path
     shape: tuple[int, ...]
+    lease: Lease | None = None
 
     @cached_property
     def _map(self) -> NDArray[np.uint8]:
         try:
             return np.asarray(np.memmap(self.path, np.uint8, "r", shape=self.shape))
         except FileNotFoundError:
-            raise PaddleCNNError("The cache was cleared as this run began. Run it again.") from None
+            raise PaddleCNNError("The cache was deleted as this run began. Run it again.") from None
 
     def __getitem__(self, rows: Any) -> NDArray[np.uint8]:
         pixels: NDArray[np.uint8] = self._map[rows]
@@ -64,10 +76,10 @@ class CachedPixels:
 
 
 def decode_row(source: Source, preprocessing: Preprocessing) -> Row:
-    result = examine(source, preprocessing)
+    result = examine(source, preprocessing, thumbnail=True)
     if isinstance(result, BadImage):
-        return None, 0, 0
-    return result.pixels, content_hash(source), result.peak
+        return None, (False, 0, *Extent(), 0)
+    return result.pixels, (True, content_hash(source), *result.extent, result.thumbnail)
 
 
 def cached(
@@ -76,33 +88,42 @@ def cached(
     """Find or make the entry for these samples. Raises OSError if the disk will not take it."""
     stamps = _stamps(samples)
     # One set keeps its name as files come and go, so that a new entry can build on the last.
-    identity = (key, _place(samples) or _digest(stamps), replace(preprocessing, depth=None))
-    name = _digest(ascii((identity, version("paddlecnn"), PIL.__version__)).encode())
+    unscaled = replace(preprocessing, depth=None, window=None)
+    versions = (version("paddlecnn"), PIL.__version__, FACTS)
+    name = _digest(ascii((key, _place(samples) or _digest(stamps), unscaled, versions)).encode())
+    state = f"{name}-{_digest(stamps.tobytes() + ascii(preprocessing).encode())}"
     folder = cache_folder() / "images"
     folder.mkdir(parents=True, exist_ok=True)
-    entry = folder / f"{name}-{_digest(stamps.tobytes() + bytes([preprocessing.depth or 0]))}"
+    lease = Lease(name)
     with FileLock(folder / f"{name}.lock"):
-        found = _open(entry, preprocessing)
-        if found is None or _any_mended(samples, found[1], preprocessing):
-            found = _build(entry, samples, stamps, preprocessing, notify)
+        found = _newest(folder, state, preprocessing, notify)
+        if found is None or _any_now_readable(samples, found[1], preprocessing):
+            earlier = found or _newest(folder, name, preprocessing, notify)
+            path = folder / f"{state}-{uuid.uuid4().hex[:8]}.pixels"
+            found = _build(path, samples, stamps, preprocessing, earlier, notify)
             for old in folder.glob(f"{name}-*"):
                 with suppress(OSError):  # Windows keeps a file that another run has mapped.
                     if old.stat().st_mtime < time.time() - _GRACE_SECONDS:
                         old.unlink()
-        os.utime(found[0].path)
-        os.utime(entry.with_suffix(".npy"))
-    return found
+        pixels, facts = found
+        for file in folder.glob(f"{pixels.path.stem}*"):
+            os.utime(file)
+    return CachedPixels(pixels.path, pixels.shape, lease), facts
 
 
 def clear() -> int:
-    """Delete the decoded images and unpacked archives, and return the bytes freed."""
+    """Delete what can be made again, unless a run is using it, and return the bytes freed."""
     freed = 0
-    for kind in ("images", "unpacked", "features", "pictures"):  # The last is version 0.1's.
-        for file in list((cache_folder() / kind).rglob("*")):
-            if file.is_file() and file.suffix != ".lock":
-                freed += file.stat().st_size
-                file.unlink()
-    shutil.rmtree(cache_folder() / "unpacked", ignore_errors=True)
+    with leased_names() as in_use:
+        for entry in [entry for kind in _CLEARED for entry in (cache_folder() / kind).glob("*")]:
+            if entry.name.startswith(in_use) or entry.suffix == ".lock":
+                continue
+            for file in filter(Path.is_file, [entry, *entry.rglob("*")]):
+                with suppress(OSError):  # Windows keeps a file that is mapped.
+                    size = file.stat().st_size
+                    file.unlink()
+                    freed += size
+            shutil.rmtree(entry, ignore_errors=True)
     return freed
 
 
@@ -138,38 +159,58 @@ def _stamp(source: Source) -> int:
     return text_hash(f"{path} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
 
 
-def _open(entry: Path, preprocessing: Preprocessing) -> tuple[CachedPixels, Facts] | None:
-    try:
-        facts = np.load(entry.with_suffix(".npy"))
-        pixels = CachedPixels(entry.with_suffix(".pixels"), (len(facts), *preprocessing.input))
-        whole = facts.dtype == FACTS and pixels.path.stat().st_size == math.prod(pixels.shape)
-    except (OSError, ValueError, EOFError):
+def _newest(
+    folder: Path, start: str, preprocessing: Preprocessing, notify: Callable[[str], None]
+) -> tuple[CachedPixels, Facts] | None:
+    """The newest entry whose name starts so, if its checksum is right."""
+    files = folder.glob(f"{start}-*.npy")
+    if (file := max(files, key=lambda path: path.stat().st_mtime_ns, default=None)) is None:
         return None
-    return (pixels, facts) if whole else None
+    stem, _, recorded = file.stem.rpartition("-")
+    path = folder / f"{stem}.pixels"
+    with suppress(FileNotFoundError):
+        if recorded == _checksum(path, file):
+            facts = np.load(file)
+            return CachedPixels(path, (len(facts), *preprocessing.input)), facts
+    notify("The cached images were damaged, so they are decoded again.")
+    file.unlink()
+    return None
 
 
-def _any_mended(samples: Sequence[Sample], facts: Facts, preprocessing: Preprocessing) -> bool:
+def _checksum(*paths: Path) -> str:
+    checksum = 0
+    for path in paths:
+        with path.open("rb", buffering=0) as file:
+            while block := file.read(1 << 18):
+                checksum = zlib.crc32(block, checksum)
+    return f"{checksum:08x}"
+
+
+def _any_now_readable(
+    samples: Sequence[Sample], facts: Facts, preprocessing: Preprocessing
+) -> bool:
     """A file may become readable without changing, as when the HEIC extra is installed."""
     unreadable = (samples[row].source for row in np.flatnonzero(~facts["readable"]).tolist())
     return any(not isinstance(examine(source, preprocessing), BadImage) for source in unreadable)
 
 
 def _rows(
-    entry: Path, samples: Sequence[Sample], stamps: Hashes, preprocessing: Preprocessing
+    samples: Sequence[Sample],
+    stamps: Hashes,
+    preprocessing: Preprocessing,
+    earlier: tuple[CachedPixels, Facts] | None,
 ) -> tuple[Iterator[Row], int]:
-    """Each sample's row, copied from the set's last entry if it is there; and how many are not."""
-    siblings = entry.parent.glob(entry.name.split("-")[0] + "-*.npy")
-    last = max(siblings, key=lambda path: path.stat().st_mtime, default=None)
-    earlier = _open(last, preprocessing) if last else None
+    """Each sample's row, copied from an earlier entry if it is there; and how many are not."""
     known: dict[int, int] = {}
     if earlier:
-        # 16-bit images are decoded again, since the set's depth may have changed.
-        usable = np.flatnonzero(earlier[1]["readable"] & (earlier[1]["peak"] == 0))
-        known = dict(zip(earlier[1]["stamp"][usable].tolist(), usable.tolist(), strict=True))
+        # Only 8-bit images are copied, since the set's scale may have changed.
+        facts = earlier[1]
+        usable = np.flatnonzero(facts["readable"] & (facts["peak"] == 0) & np.isnan(facts["high"]))
+        known = dict(zip(facts["stamp"][usable].tolist(), usable.tolist(), strict=True))
 
     def row(index: int) -> Row:
         if earlier and (old := known.get(int(stamps[index]))) is not None:
-            return earlier[0][old], earlier[1]["hash"][old], 0
+            return earlier[0][old], earlier[1][old].item()[1:]
         return decode_row(samples[index].source, preprocessing)
 
     new = sum(int(stamp) not in known for stamp in stamps)
@@ -177,32 +218,34 @@ def _rows(
 
 
 def _build(
-    entry: Path,
+    path: Path,
     samples: Sequence[Sample],
     stamps: Hashes,
     preprocessing: Preprocessing,
+    earlier: tuple[CachedPixels, Facts] | None,
     notify: Callable[[str], None],
 ) -> tuple[CachedPixels, Facts]:
-    pixels = CachedPixels(entry.with_suffix(".pixels"), (len(samples), *preprocessing.input))
-    if (size := math.prod(pixels.shape)) + _SPARE_DISK > shutil.disk_usage(entry.parent).free:
+    pixels = CachedPixels(path, (len(samples), *preprocessing.input))
+    if (size := math.prod(pixels.shape)) + _SPARE_DISK > shutil.disk_usage(path.parent).free:
         raise OSError(errno.ENOSPC, f"no room for {size / 1e6:,.0f} MB")
-    rows, new = _rows(entry, samples, stamps, preprocessing)
+    rows, new = _rows(samples, stamps, preprocessing, earlier)
     if new >= 1000:
         notify(f"Decoding {new:,} images. Later runs will find them in the cache.")
     facts, blank = np.empty(len(samples), FACTS), bytes(math.prod(preprocessing.input))
-    partial = entry.with_suffix(".partial")
+    partial = path.with_suffix(".partial")
     try:
         # Plain writes: a disk that fills up under a writable memory map kills the process.
-        with partial.open("wb") as file:
-            for index, (image, content, peak) in enumerate(rows):
+        with path.open("wb") as file:
+            for index, (image, about) in enumerate(rows):
                 file.write(blank if image is None else image.data)
-                facts[index] = stamps[index], content, peak, image is not None
+                facts[index] = (stamps[index], *about)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(pixels.path)
         with partial.open("wb") as file:
             np.save(file, facts)
-        partial.replace(entry.with_suffix(".npy"))
-    finally:
-        partial.unlink(missing_ok=True)
+        partial.rename(path.with_name(f"{path.stem}-{_checksum(path, partial)}.npy"))
+    except BaseException:
+        for unfinished in (path, partial):
+            unfinished.unlink(missing_ok=True)
+        raise
     return pixels, facts

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 Source: TypeAlias = "str | Path | bytes | NDArray[Any] | Image"
 Function = TypeVar("Function", bound=Callable[..., object])
 
+Row: TypeAlias = "tuple[Source, str, str] | tuple[Source, str, str, str | None]"
+
 SPLITS = ("train", "validation", "test")
 
 
@@ -73,7 +75,7 @@ class Dataset:
     @classmethod
     def from_names(
         cls,
-        splits: Mapping[str, Sequence[tuple[Source, str, str]]],
+        splits: Mapping[str, Sequence[Row]],
         *,
         classes: Sequence[str] | None = None,
         layout: str = "samples",
@@ -81,7 +83,8 @@ class Dataset:
     ) -> Dataset:
         """A data set from (source, class name, id) rows. Splits match by name, never by position.
 
-        Without `classes`, they are the first split's names in natural order.
+        A row may have the image's group as a fourth item. Without `classes`, the classes are the
+        first split's names in natural order.
         """
         found = {name: {row[1] for row in splits[name]} for name in SPLITS if splits.get(name)}
         if classes is None:
@@ -91,9 +94,7 @@ class Dataset:
         for split, names in found.items():
             check_known({class_name(name) for name in names}, index, f"The {split} split")
             labels = {name: index[class_name(name)] for name in names}
-            samples[split] = [
-                Sample(source, labels[name], id) for source, name, id in splits[split]
-            ]
+            samples[split] = [Sample(row[0], labels[row[1]], *row[2:]) for row in splits[split]]
         return cls([class_name(name) for name in classes], samples, layout=layout, notes=notes)
 
 

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, cast
 
+import msgspec
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -13,6 +14,7 @@ from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Dataset, Sample, Source
 from paddlecnn.data.hashing import Hashes, row_hashes
 from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode, examine
+from paddlecnn.data.images.scale import depth_for, window_for
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import cache_folder
@@ -48,10 +50,16 @@ class ImageSet:
     """Where each image is in `pixels` and `samples`."""
     labels: Indices
     hashes: Hashes
-    peak: int = 0
-    """The brightest value in any 16-bit image."""
+    groups: Indices = field(default_factory=lambda: np.arange(0))
+    """A number for each image, which related images share. By default, each has its own."""
+    facts: cache.Facts | None = None
+    """What decoding found, by row. Arrays that needed no decoding have none."""
     unreadable: Sequence[BadImage] = ()
     """The samples that were left out."""
+
+    def __post_init__(self) -> None:
+        if not len(self.groups):
+            object.__setattr__(self, "groups", np.arange(len(self.rows)))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -69,14 +77,17 @@ class ImageSet:
         return [self.samples[row].id for row in self.rows]
 
     @property
-    def groups(self) -> list[str | None]:
-        if isinstance(self.samples, ArraySamples):
-            return []
-        return [self.samples[row].group for row in self.rows]
+    def thumbnails(self) -> NDArray[np.uint8] | None:
+        """A small grey copy of each whole image, by row."""
+        return None if self.facts is None else cast(NDArray[np.uint8], self.facts["thumbnail"])
 
     def subset(self, chosen: Indices | NDArray[np.bool_]) -> "ImageSet":
         return replace(
-            self, rows=self.rows[chosen], labels=self.labels[chosen], hashes=self.hashes[chosen]
+            self,
+            rows=self.rows[chosen],
+            labels=self.labels[chosen],
+            hashes=self.hashes[chosen],
+            groups=self.groups[chosen],
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -86,7 +97,7 @@ class ImageSet:
             len(rows) < len(pixels) / 2 or not pixels.flags.c_contiguous
         ):
             pixels, rows = self.take(slice(None)), np.arange(len(rows))
-        return ImageSet, (pixels, (), rows, self.labels, self.hashes)
+        return ImageSet, (pixels, (), rows, self.labels, self.hashes, self.groups)
 
 
 def labels_of(samples: Sequence[Sample], dataset: Dataset) -> Indices:
@@ -125,14 +136,53 @@ def load(
             streamed = StreamedPixels(samples, preprocessing)
             return ImageSet(streamed, samples, rows, labels, row_hashes(images))
 
-    key = ascii((dataset.origin, split, None if chosen is None else len(chosen)))
+    key = ascii(
+        (
+            dataset.origin.reader,
+            dataset.origin.version,
+            split,
+            None if chosen is None else len(chosen),
+        )
+    )
     pixels, facts = _decoded(samples, preprocessing, key, notify)
     hashes = row_hashes(samples.images) if isinstance(samples, ArraySamples) else facts["hash"]
     unreadable = [_fault(samples[row], preprocessing) for row in rows[~facts["readable"]]]
-    image_set = ImageSet(
-        pixels, samples, rows, labels, hashes, int(facts["peak"].max()), unreadable
-    )
+    image_set = ImageSet(pixels, samples, rows, labels, hashes, facts=facts, unreadable=unreadable)
     return image_set.subset(facts["readable"])
+
+
+def load_settled(
+    dataset: Dataset, preprocessing: Preprocessing, notify: Notify, chosen: Indices | None = None
+) -> tuple[ImageSet, Preprocessing]:
+    """The training images, and the preprocessing with the pixel scale that they need."""
+    images = load(dataset, "train", preprocessing, notify, chosen)
+    depth, window = preprocessing.depth, preprocessing.window
+    if images.facts is not None:
+        facts = images.facts
+        if not depth and (peak := int(facts["peak"].max())):
+            depth = depth_for(peak)
+            notify(f"The 16-bit images reach {peak:,}, so they are read as {depth}-bit data.")
+        if not window and (wide := ~np.isnan(facts["high"])).any():
+            window = window_for(facts["low"][wide], facts["high"][wide])
+            notify(f"Values are scaled so that {window[0]:g} is black and {window[1]:g} is white.")
+    settled = msgspec.structs.replace(preprocessing, depth=depth, window=window)
+    if settled != preprocessing:
+        images = load(dataset, "train", settled, notify, chosen)
+    if isinstance(images.samples, ArraySamples) and not window:
+        settled = msgspec.structs.replace(settled, window=images.samples.window)
+    _check_not_blank(images)
+    return images, settled
+
+
+def _check_not_blank(images: ImageSet) -> None:
+    if len(images) < 2:
+        return
+    level = images.take([0]).min()
+    if all((images.take([row]) == level).all() for row in range(len(images))):
+        raise PaddleCNNError(
+            f"All {len(images):,} training images are blank: every pixel is read as {level}. "
+            "Open a few in an image viewer, and save them again as ordinary PNG or JPEG files."
+        )
 
 
 def report_unreadable(images: ImageSet, split: str, notify: Notify) -> None:
@@ -145,7 +195,7 @@ def report_unreadable(images: ImageSet, split: str, notify: Notify) -> None:
     lines += ["  `paddlecnn data check` lists the rest."] * (len(bad) > 10)
     summary = f"{len(bad):,} of the {total:,} {split} images cannot be read"
     if not len(images) or len(bad) > max(3, total / 10):
-        raise PaddleCNNError("\n".join([f"{summary}. Mend or remove them:", *lines]))
+        raise PaddleCNNError("\n".join([f"{summary}. Fix or remove them:", *lines]))
     notify("\n".join([f"{summary}, and are skipped:", *lines]))
 
 
@@ -160,7 +210,7 @@ def _decoded(
             "decoded for every batch. Set PADDLECNN_CACHE to another folder for more speed."
         )
     rows = ordered_map(lambda sample: cache.decode_row(sample.source, preprocessing), samples)
-    facts = ((0, content, peak, pixels is not None) for pixels, content, peak in rows)
+    facts = ((0, *about) for _, about in rows)
     return StreamedPixels(samples, preprocessing), np.fromiter(facts, cache.FACTS, len(samples))
 
 

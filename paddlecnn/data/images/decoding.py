@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Annotated
+from typing import IO, Annotated, Any
 
 import msgspec
 import numpy as np
@@ -16,15 +16,17 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from paddlecnn.choices import Fit, Resample
-from paddlecnn.data.arrays import channels_last, whole_pixels
+from paddlecnn.data.arrays import channels_last
 from paddlecnn.data.dataset import Source
 from paddlecnn.data.images import formats
 from paddlecnn.data.images.resizing import HEADROOM, resized
+from paddlecnn.data.images.scale import Extent, Window, array_window, eight_bit
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
 
 Side = Annotated[int, msgspec.Meta(ge=1, le=9999)]
 
+THUMBNAIL_SIDE = 32
 _LARGE_PIXELS = 16_000_000
 _one_large_image = threading.Lock()
 _ORIENTATION_TAG = 0x0112
@@ -49,10 +51,14 @@ class Preprocessing(msgspec.Struct, frozen=True):
     resample: Resample = "bicubic"
     depth: Annotated[int, msgspec.Meta(ge=8, le=16)] | None = None
     """The bits in use in 16-bit files; None if the training set had no such file."""
+    window: Window | None = None
+    """The values that become black and white in float or signed images; None if there were none."""
 
     def __post_init__(self) -> None:
         if self.input[0] not in (1, 3):
             raise ValueError(f"an input has 1 or 3 channels, not {self.input[0]}")
+        if self.window and not -1e38 < self.window[0] < self.window[1] < 1e38:
+            raise ValueError(f"a window runs from a lower to a higher value, not {self.window}")
 
     @property
     def detail(self) -> int:
@@ -80,8 +86,9 @@ class Decoded:
     pixels: NDArray[np.uint8]
     size: tuple[int, int]
     """The width and height in the file."""
-    peak: int
-    """The brightest value of a 16-bit image, else 0."""
+    extent: Extent
+    thumbnail: NDArray[np.uint8] | None = None
+    """The whole image in grey, at THUMBNAIL_SIDE squared, if it was asked for."""
 
 
 def decode(source: Source, preprocessing: Preprocessing) -> NDArray[np.uint8]:
@@ -100,17 +107,23 @@ def decode_many(
         yield result if isinstance(result, BadImage) else result.pixels
 
 
-def examine(source: Source, preprocessing: Preprocessing) -> Decoded | BadImage:
+def examine(
+    source: Source, preprocessing: Preprocessing, *, thumbnail: bool = False
+) -> Decoded | BadImage:
     """Decode an image, and keep the facts about it that a whole set is judged by."""
     channels, height, width = preprocessing.input
+    small = None
     try:
         with ExitStack() as stack:
-            image, size, peak = _upright(stack, source, preprocessing.detail, preprocessing.depth)
+            image, size, extent = _upright(stack, source, preprocessing.detail, preprocessing)
+            if thumbnail:
+                square, resample = (THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR
+                small = np.asarray(image.convert("L").resize(square, resample, None, HEADROOM))
             image = preprocessing.resize(image)
             pixels = np.asarray(image).reshape(height, width, channels)
     except Exception as error:  # A damaged file can make a decoder raise nearly anything.
         return _bad_image(source, error)
-    return Decoded(np.ascontiguousarray(pixels.transpose(2, 0, 1)), size, peak)
+    return Decoded(np.ascontiguousarray(pixels.transpose(2, 0, 1)), size, extent, small)
 
 
 def open_image(
@@ -119,8 +132,8 @@ def open_image(
     """The whole image for people to look at: upright, RGB, and no larger than `longest`."""
     try:
         with ExitStack() as stack:
-            depth = preprocessing.depth if preprocessing else None
-            image = _upright(stack, source, longest // HEADROOM + 1, depth)[0].convert("RGB")
+            scale = preprocessing or Preprocessing((3, 1, 1))
+            image = _upright(stack, source, longest // HEADROOM + 1, scale)[0].convert("RGB")
             image.thumbnail((longest, longest))
     except Exception as error:
         raise _bad_image(source, error) from error
@@ -136,9 +149,9 @@ def _bad_image(source: Source, error: Exception) -> BadImage:
 
 
 def _upright(
-    stack: ExitStack, source: Source, side: int, depth: int | None
-) -> tuple[Image.Image, tuple[int, int], int]:
-    """The image in L or RGB, with enough detail for `side` pixels; its full size; its peak."""
+    stack: ExitStack, source: Source, side: int, preprocessing: Preprocessing
+) -> tuple[Image.Image, tuple[int, int], Extent]:
+    """The image in L or RGB, with enough detail for `side` pixels; its full size; its extent."""
     file: IO[bytes] | None = None
     if isinstance(source, str | os.PathLike | bytes):
         file = io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb")  # noqa: SIM115
@@ -146,23 +159,37 @@ def _upright(
     elif isinstance(source, Image.Image):
         image = source
     else:
-        values = whole_pixels(channels_last(np.asarray(source)[None])[0])
-        image, peak = formats.narrowed(values, depth)
-        return formats.flattened(image), image.size, peak
+        array = channels_last(np.asarray(source)[None])[0]
+        window = array_window(array, preprocessing.window)
+        image, extent = _from_values(array, preprocessing.depth, window)
+        return image, image.size, extent
 
-    size, peak = image.size, 0
+    size, extent = image.size, Extent()
     if file and image.format in ("JPEG", "MPO"):
         image.draft(None, (side * HEADROOM, side * HEADROOM))
     # A progressive JPEG is held at full size while it is decoded, whatever the scale asked for.
     held = size if image.info.get("progressive") else image.size
     if held[0] * held[1] > _LARGE_PIXELS:
         stack.enter_context(_one_large_image)
-    if (wide := formats.wide_pixels(image, file)) is None:
+    if (values := formats.raw_values(image, file)) is None:
         plain = formats.flattened(image)
     else:
-        plain, peak = formats.narrowed(wide, depth, image.info.get("transparency"))
+        plain, extent = _from_values(values, preprocessing.depth, preprocessing.window)
+        if image.format == "TIFF":  # Pillow has turned it, and tifffile's images have no EXIF.
+            return plain, size, extent
     image.load()  # First, since Pillow turns a TIFF itself as it loads, and then drops the tag.
     turn = None
     with suppress(SyntaxError, struct.error):  # Viewers show an image whose EXIF is damaged.
         turn = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1))
-    return (plain if turn is None else plain.transpose(turn)), size, peak
+    return (plain if turn is None else plain.transpose(turn)), size, extent
+
+
+def _from_values(
+    values: NDArray[Any], depth: int | None, window: Window | None
+) -> tuple[Image.Image, Extent]:
+    """An image in L or RGB from H x W x C values of any type."""
+    pixels, extent = eight_bit(values[..., :3], depth, window)
+    if values.shape[2] == 4:
+        pixels = np.dstack([pixels, eight_bit(values[..., 3], None, window)[0]])
+    image = Image.fromarray(pixels[..., 0] if values.shape[2] == 1 else pixels)
+    return formats.flattened(image), extent
