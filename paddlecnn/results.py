@@ -1,6 +1,7 @@
 """Plain records of what a run, an evaluation or a prediction found."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import msgspec
@@ -8,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 CALIBRATION_BINS = 15
+_Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
+_PRIOR_GROUPS = 4
 
 
 class StepMetrics(msgspec.Struct, frozen=True):
@@ -62,6 +65,91 @@ class ConfidenceBin(msgspec.Struct, frozen=True):
     accuracy: float
 
 
+class Accuracy(msgspec.Struct, frozen=True):
+    """A share of right answers, with its count and its 95% interval.
+
+    `str()` words it for people: "79% (95% interval 72% to 85%, on 160 images)".
+    """
+
+    value: float
+    low: float
+    high: float
+    count: int
+    groups: int
+    """How many groups of related images the count is made of."""
+
+    @classmethod
+    def of(
+        cls,
+        correct: NDArray[np.bool_],
+        groups: NDArray[np.int64] | None = None,
+        weights: NDArray[np.float64] | None = None,
+    ) -> "Accuracy":
+        """From whether each answer is right. Images of one group count as less than independent."""
+        count = len(correct)
+        group_of = np.arange(count) if groups is None else np.unique(groups, return_inverse=True)[1]
+        weights = np.ones(count) if weights is None else weights
+        value = float(weights[correct].sum() / weights.sum())
+        size = _effective_size(correct, value, group_of, weights / weights.sum())
+        low, high = _wilson_bound(value, size), 1 - _wilson_bound(1 - value, size)
+        return cls(value, low, high, count, int(group_of.max()) + 1)
+
+    @property
+    def decimals(self) -> int:
+        """The last digit that is shown is about as large as the margin of error, or smaller."""
+        margin = 100 * (self.high - self.low) / 2
+        return 0 if margin >= 1 else 1 if margin >= 0.1 else 2
+
+    @property
+    def percent(self) -> str:
+        """Such as "79%". It is "100%" only if there was no mistake."""
+        decimals = self.decimals
+        while self.value < 1 and round(100 * self.value, decimals) == 100:
+            decimals += 1
+        return f"{self.value:.{decimals}%}"
+
+    @property
+    def bounds(self) -> str:
+        """Such as "72% to 85%", rounded outwards."""
+        steps = 10 ** (self.decimals + 2)
+        low, high = math.floor(self.low * steps) / steps, math.ceil(self.high * steps) / steps
+        return f"{low:.{self.decimals}%} to {high:.{self.decimals}%}"
+
+    @property
+    def basis(self) -> str:
+        """Such as "160 images", or "160 images in 40 groups"."""
+        images = f"{self.count:,} {'image' if self.count == 1 else 'images'}"
+        groups = f"{self.groups:,} {'group' if self.groups == 1 else 'groups'}"
+        return f"{images} in {groups}" if self.groups < 0.9 * self.count else images
+
+    def __str__(self) -> str:
+        return f"{self.percent} (95% interval {self.bounds}, on {self.basis})"
+
+
+def _effective_size(
+    correct: NDArray[np.bool_],
+    value: float,
+    group_of: NDArray[np.int64],
+    shares: NDArray[np.float64],
+) -> float:
+    """How many independent images would measure the accuracy as precisely as these do."""
+    # Variances, in units of one image's: if images are independent, and if a group acts as one.
+    least, most = (shares**2).sum(), (np.bincount(group_of, shares) ** 2).sum()
+    errors = np.bincount(group_of, shares * (correct - value))
+    measured = (errors**2).sum() / (value * (1 - value)) if 0 < value < 1 else most
+    # Few groups, or few mistakes, say little about how alike a group's answers are.
+    evidence = min(value, 1 - value) / most
+    variance = (evidence * measured + _PRIOR_GROUPS * most) / (evidence + _PRIOR_GROUPS)
+    return float(1 / np.clip(variance, least, max(least, most)))
+
+
+def _wilson_bound(value: float, size: float) -> float:
+    """The lower end of Wilson's score interval, with a continuity correction."""
+    hits = max(0.0, value * size - 0.5)
+    spread = _Z * math.sqrt(hits * (1 - hits / size) + _Z**2 / 4)
+    return max(0.0, (hits + _Z**2 / 2 - spread) / (size + _Z**2)) if hits else 0.0
+
+
 @dataclass(frozen=True, eq=False)
 class Prediction:
     """What a model makes of one image."""
@@ -97,6 +185,13 @@ class Evaluation:
     classes: tuple[str, ...]
     labels: NDArray[np.int64] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
+    groups: NDArray[np.int64] | None = field(default=None, repr=False)
+    """A number for each image, which related images share. None if all are independent."""
+
+    def subset(self, chosen: NDArray[np.bool_]) -> "Evaluation":
+        groups = None if self.groups is None else self.groups[chosen]
+        rows = self.probabilities[chosen]
+        return replace(self, labels=self.labels[chosen], probabilities=rows, groups=groups)
 
     @property
     def count(self) -> int:
@@ -118,6 +213,20 @@ class Evaluation:
     def accuracy(self) -> float:
         return float(self.correct.mean())
 
+    @cached_property
+    def estimate(self) -> Accuracy:
+        """The accuracy with its count and interval, as it is shown to people."""
+        return Accuracy.of(self.correct, self.groups)
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """The 95% bounds of the accuracy."""
+        return self.estimate.low, self.estimate.high
+
+    @cached_property
+    def balanced_estimate(self) -> Accuracy:
+        return Accuracy.of(self.correct, self.groups, 1 / np.bincount(self.labels)[self.labels])
+
     @property
     def balanced_accuracy(self) -> float:
         """The mean recall of the classes that have images."""
@@ -133,12 +242,15 @@ class Evaluation:
         return min((score for score in self.per_class if score.count), key=lambda s: s.recall)
 
     def top_accuracy(self, k: int) -> float:
+        return self.top_estimate(k).value
+
+    def top_estimate(self, k: int) -> Accuracy:
         """How often the truth is among the `k` likeliest classes; ties go to the earlier class."""
         truth = self.labels[:, None]
         own = np.take_along_axis(self.probabilities, truth, axis=1)
         earlier = np.arange(len(self.classes)) < truth
         ahead = (self.probabilities > own) | ((self.probabilities == own) & earlier)
-        return float((ahead.sum(axis=1) < k).mean())
+        return Accuracy.of(ahead.sum(axis=1) < k, self.groups)
 
     @cached_property
     def per_class(self) -> list[ClassScore]:

@@ -12,6 +12,7 @@ from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import claim, overwrite
 from paddlecnn.data import cache
 from paddlecnn.data.check import Audit, audit
+from paddlecnn.data.groups import THUMBNAILS
 from paddlecnn.data.image_set import load, load_settled, report_unreadable
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.listing import LIST_FILES, list_files
@@ -23,7 +24,7 @@ from paddlecnn.system import cache_folder
 
 _PROBLEMS = {
     "unreadable": "Unreadable files",
-    "leak": "Images in more than one split",
+    "leak": "Images with a copy or a relative in another split",
     "conflict": "Images with more than one label",
     "duplicate": "Images with copies in their split",
     "classes": "Class balance",
@@ -159,7 +160,7 @@ def split(
     overwrite: bool,
     as_json: bool,
 ) -> None:
-    """Write train and test lists, with no copy of an image on both sides.
+    """Write train and test lists, keeping related images on one side.
 
     Splits that the data already has are kept.
     """
@@ -174,8 +175,7 @@ def split(
         claim(out / name, overwrite)
     if validation is None and not {"validation", "test"} <= dataset.splits.keys():
         validation = 0
-    thumbnails = Preprocessing((1, 8, 8))  # Decoding keeps unreadable files out of the lists.
-    parts = prepare(dataset, thumbnails, validation=validation, test=test, seed=seed, notify=note)
+    parts = prepare(dataset, THUMBNAILS, validation=validation, test=test, seed=seed, notify=note)
     texts = list_files(parts, out, note)
     for name, text in texts.items():
         if text:

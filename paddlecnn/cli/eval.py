@@ -8,12 +8,13 @@ import msgspec
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import MIRRORED, claim, overwrite, with_model
+from paddlecnn.data.heldout import HeldOut
 from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.images.decoding import open_image
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.evaluation import evaluate, images_to_score
 from paddlecnn.reports.tables import csv_file
-from paddlecnn.results import Evaluation
+from paddlecnn.results import Accuracy, Evaluation
 
 MOST_CLASSES = 20
 MOST_CONFUSIONS = 5
@@ -46,18 +47,29 @@ def command(
     """
     for path in (csv, report):
         claim(path, overwrite)
-    images = images_to_score(model, data, data_options, note)
-    evaluation = evaluate(model, images)
+    held = images_to_score(model, data, data_options, note)
+    images, evaluation = held.images, evaluate(model, held.images)
+    clean = evaluation.subset(held.is_clean).estimate if held.is_clean.any() else None
     if as_json:
-        extra = {"unreadable": len(images.unreadable), "mirror_views": model.mirror_views}
+        extra = {
+            "clean_accuracy": clean and clean.value,
+            "clean_count": int(held.is_clean.sum()),
+            "clean_interval": clean and [clean.low, clean.high],
+            "caveats": held.caveats,
+            "unreadable": len(images.unreadable),
+            "mirror_views": model.mirror_views,
+        }
         say_json(_figures(evaluation, top) | extra)
     else:
-        _print(evaluation, top, model.mirror_views)
+        _print_figures(evaluation, clean, top, model.mirror_views)
+        _print_classes(evaluation)
+    for caveat in held.caveats:
+        note(caveat)
     if csv:
         _write_predictions(csv, images, evaluation)
         note(f"Wrote {csv}")
     if report:
-        _write_report(report, model, images, evaluation)
+        _write_report(report, model, held, evaluation)
         note(f"Wrote {report}")
 
 
@@ -65,6 +77,7 @@ def _figures(evaluation: Evaluation, top: int) -> dict[str, object]:
     return {
         "accuracy": evaluation.accuracy,
         "count": evaluation.count,
+        "interval": evaluation.interval,
         "top_k": top,
         "top_k_accuracy": evaluation.top_accuracy(top),
         "balanced_accuracy": evaluation.balanced_accuracy,
@@ -77,28 +90,36 @@ def _figures(evaluation: Evaluation, top: int) -> dict[str, object]:
     }
 
 
-def _print(evaluation: Evaluation, top: int, mirrored: bool) -> None:
-    worst, views = evaluation.worst_class, ", with mirrored views" if mirrored else ""
-    figures = [("Accuracy", evaluation.accuracy, f" on {evaluation.count:,} images{views}")]
+def _print_figures(evaluation: Evaluation, clean: Accuracy | None, top: int, flipped: bool) -> None:
+    worst, views = evaluation.worst_class, ", with mirrored views" if flipped else ""
+    figures = {"Accuracy": f"{evaluation.estimate}{views}"}
+    if clean and clean.count < evaluation.count:
+        figures["Without look-alikes"] = str(clean)
     if 1 < top < len(evaluation.classes):
-        figures.append((f"Top-{top} accuracy", evaluation.top_accuracy(top), ""))
-    figures += [
-        ("Balanced accuracy", evaluation.balanced_accuracy, ""),
-        ("Majority baseline", evaluation.majority_baseline, ""),
-        ("Worst recall", worst.recall, f" ({worst.label})"),
-        ("Calibration error", evaluation.calibration_error, ""),
-    ]
-    for name, value, remark in figures:
-        say(f"{name:<18}{value:>8.2%}{remark}")
+        figures[f"Top-{top} accuracy"] = str(evaluation.top_estimate(top))
+    percent = f"{{:.{evaluation.estimate.decimals}%}}".format
+    figures |= {
+        "Balanced accuracy": str(evaluation.balanced_estimate),
+        "Majority baseline": percent(evaluation.majority_baseline),
+        "Worst recall": f"{_share(worst.recall)} of {worst.count:,} images ({worst.label})",
+        "Calibration error": percent(evaluation.calibration_error),
+    }
+    for name, figure in figures.items():
+        say(f"{name:<21}{figure}")
     say()
+
+
+def _share(value: float) -> str:
+    """In whole percent, which is all that one class's images can tell. 100% means all of them."""
+    return f"{min(value, 0.99) if value < 1 else 1:.0%}"
+
+
+def _print_classes(evaluation: Evaluation) -> None:
     scores = [score for score in evaluation.per_class if score.count]
     if len(scores) > MOST_CLASSES:
         say(f"The {MOST_CLASSES} of {len(scores):,} classes of lowest recall (--json has all):")
         scores = sorted(scores, key=lambda score: score.recall)[:MOST_CLASSES]
-    rows = (
-        (s.label, f"{s.count:,}", *(f"{share:.1%}" for share in (s.precision, s.recall, s.f1)))
-        for s in scores
-    )
+    rows = ((s.label, f"{s.count:,}", *map(_share, (s.precision, s.recall, s.f1))) for s in scores)
     say_table(("Class", "Images", "Precision", "Recall", "F1"), rows, right=4)
     if confusions := evaluation.confusions[:MOST_CONFUSIONS]:
         say("\nCommonest confusions:")
@@ -114,9 +135,10 @@ def _write_predictions(path: Path, images: ImageSet, evaluation: Evaluation) -> 
             write_row((name, truth, label, float(evaluation.confidence[row]), int(truth == label)))
 
 
-def _write_report(path: Path, model: Classifier, images: ImageSet, evaluation: Evaluation) -> None:
+def _write_report(path: Path, model: Classifier, held: HeldOut, evaluation: Evaluation) -> None:
     from paddlecnn.reports.page import Mistake, write_report
 
+    images = held.images
     names, ids = evaluation.classes, images.ids
     mistakes = [
         Mistake(
@@ -133,4 +155,8 @@ def _write_report(path: Path, model: Classifier, images: ImageSet, evaluation: E
         facts["Unreadable, and not scored"] = f"{len(images.unreadable):,}"
     if model.mirror_views:
         facts["Mirrored views"] = MIRRORED
+    if held.is_clean.any() and not held.is_clean.all():
+        facts["Accuracy without look-alikes"] = str(evaluation.subset(held.is_clean).estimate)
+    if held.caveats:
+        facts["Caveats"] = " ".join(held.caveats)
     write_report(path, "Evaluation report", evaluation, facts, mistakes=mistakes)

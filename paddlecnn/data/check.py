@@ -1,22 +1,21 @@
 """What is in a data set, and what is wrong with it."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
 
-from paddlecnn.data.dataset import Dataset, Sample, listed
+from paddlecnn.data.arrays import ArraySamples
+from paddlecnn.data.cache import FACTS
+from paddlecnn.data.caveats import imbalance
+from paddlecnn.data.dataset import SPLITS, Dataset, Sample, listed
+from paddlecnn.data.groups import THUMBNAILS, relate, signatures_of
 from paddlecnn.data.hashing import content_hash
-from paddlecnn.data.image_set import labels_of
-from paddlecnn.data.images.decoding import BadImage, Preprocessing, examine
+from paddlecnn.data.image_set import ImageSet, Indices, labels_of
+from paddlecnn.data.images.decoding import BadImage, Decoded, examine
 from paddlecnn.data.parallel import ordered_map
-
-IMBALANCE = 10
-"""The ratio of the largest class to the smallest that counts as a problem."""
-
-_THUMBNAIL = Preprocessing((1, 8, 8))  # Every byte is still decoded, but little is resized.
 
 
 class Problem(msgspec.Struct):
@@ -36,9 +35,9 @@ class Audit(msgspec.Struct):
     problems: list[Problem]
 
 
-class _Copy(NamedTuple):
+class _Entry(NamedTuple):
     split: str
-    label: int
+    label: str
     id: str
 
 
@@ -46,56 +45,86 @@ def audit(dataset: Dataset) -> Audit:
     """Decode every image, bypassing the cache."""
     problems: list[Problem] = []
     sizes: Counter[tuple[int, int]] = Counter()
-    copies: dict[int, list[_Copy]] = defaultdict(list)
-    class_counts = {}
+    class_counts, splits = {}, {}
     for split, samples in dataset.splits.items():
-        counts = np.bincount(labels_of(samples, dataset), minlength=len(dataset.classes))
-        class_counts[split] = counts.tolist()
-        for sample, result in ordered_map(_inspect, samples):
+        labels = labels_of(samples, dataset)
+        class_counts[split] = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+        facts = np.zeros(len(samples), FACTS)
+        for row, (result, content) in enumerate(ordered_map(_inspect, samples)):
             if isinstance(result, BadImage):
-                problems.append(Problem("unreadable", result.reason, [sample.id]))
+                problems.append(Problem("unreadable", result.reason, [samples[row].id]))
             else:
-                sizes[result[0]] += 1
-                copies[result[1]].append(_Copy(split, sample.label, sample.id))
-    for same in copies.values():
-        problems += _copy_problems(same, dataset.classes)
+                sizes[result.size] += 1
+                facts["readable"][row], facts["hash"][row] = True, content
+                facts["thumbnail"][row] = result.thumbnail
+        plain = isinstance(samples, ArraySamples) and samples.images.dtype == np.uint8
+        images = ImageSet(
+            facts["thumbnail"][:, None], samples, np.arange(len(samples)), labels, facts["hash"],
+            facts=None if plain else facts,
+        )  # fmt: skip
+        if facts["readable"].any():
+            splits[split] = images.subset(facts["readable"])
+    if splits:
+        problems += _related_problems(dataset, {s: splits[s] for s in SPLITS if s in splits})
     problems += _class_problems(dataset.classes, class_counts)
     totals = {split: len(samples) for split, samples in dataset.splits.items()}
     classes = list(dataset.classes)
     return Audit(dataset.layout, classes, totals, class_counts, _typical(sizes), problems)
 
 
-def _inspect(sample: Sample) -> tuple[Sample, BadImage | tuple[tuple[int, int], int]]:
-    result = examine(sample.source, _THUMBNAIL)
-    if isinstance(result, BadImage):
-        return sample, result
-    return sample, (result.size, content_hash(sample.source))
+def _inspect(sample: Sample) -> tuple[Decoded | BadImage, int]:
+    result = examine(sample.source, THUMBNAILS, thumbnail=True)
+    return result, 0 if isinstance(result, BadImage) else content_hash(sample.source)
 
 
-def _copy_problems(same: Sequence[_Copy], classes: Sequence[str]) -> Iterator[Problem]:
-    files = [copy.id for copy in same]
-    splits = list(dict.fromkeys(copy.split for copy in same))
-    names = list(dict.fromkeys(classes[copy.label] for copy in same))
-    if len(names) > 1:
-        yield Problem("conflict", f"one image is labelled {listed(names)}", files)
-    if len(splits) > 1:
-        yield Problem("leak", f"one image is in {' and '.join(splits)}", files)
-    if len(same) > len(splits):
-        yield Problem("duplicate", f"{len(same):,} copies of one image", files)
+def _related_problems(dataset: Dataset, splits: Mapping[str, ImageSet]) -> Iterator[Problem]:
+    signatures = np.concatenate([signatures_of(images) for images in splits.values()])
+    relations = relate(dataset, splits, signatures)
+    entries = [
+        _Entry(split, dataset.classes[label], name)
+        for split, images in splits.items()
+        for label, name in zip(images.labels.tolist(), images.ids, strict=True)
+    ]
+    for rows in _sets(relations.groups(certain=True)):
+        yield from _leaks([entries[row] for row in rows], signatures["digest"][rows].tolist())
+    for rows in _sets(relations.copies()):
+        same = [entries[row] for row in rows]
+        files = [entry.id for entry in same]
+        if len(names := list(dict.fromkeys(entry.label for entry in same))) > 1:
+            yield Problem("conflict", f"one image is labelled {listed(names)}", files)
+        if len(same) > len({entry.split for entry in same}):
+            yield Problem("duplicate", f"{len(same):,} copies of one image", files)
+
+
+def _sets(groups: Indices) -> list[Indices]:
+    """The members of each group that has more than one, in the order of their first members."""
+    rows = np.flatnonzero(np.bincount(groups)[groups] > 1)
+    rows = rows[np.argsort(groups[rows], kind="stable")]
+    sets = np.split(rows, np.flatnonzero(np.diff(groups[rows])) + 1) if len(rows) else []
+    return sorted(sets, key=lambda members: members[0])
+
+
+def _leaks(related: Sequence[_Entry], digests: Sequence[int]) -> Iterator[Problem]:
+    """A problem for each image of a group that is not in the same split as the group's first."""
+    firsts: dict[int, _Entry] = {}
+    for entry, digest in zip(related, digests, strict=True):
+        copy, first = firsts.setdefault(digest, entry), related[0]
+        if copy.split != entry.split:
+            message = f"one image is in {copy.split} and {entry.split}"
+            yield Problem("leak", message, [copy.id, entry.id])
+        elif first.split != entry.split:
+            message = f"look-alikes or images of one source are in {first.split} and {entry.split}"
+            yield Problem("leak", message, [first.id, entry.id])
 
 
 def _class_problems(classes: Sequence[str], counts: Mapping[str, list[int]]) -> Iterator[Problem]:
     for split, numbers in counts.items():
         if absent := [name for name, count in zip(classes, numbers, strict=True) if not count]:
             yield Problem("classes", f"the {split} split has no images of {listed(absent)}")
-    present = sorted(
-        pair for pair in zip(counts.get("train", ()), classes, strict=False) if pair[0]
-    )
-    if "train" in counts and len(present) < 2:
+    if "train" in counts and np.count_nonzero(counts["train"]) < 2:
         yield Problem("classes", "training needs at least two classes")
-    elif present and present[-1][0] >= IMBALANCE * present[0][0]:
-        (least, small), (most, large) = present[0], present[-1]
-        yield Problem("classes", f"'{large}' has {most:,} images, and '{small}' only {least:,}")
+    elif problem := imbalance(classes, counts.get("train", ())):
+        yield Problem("classes", problem)
 
 
 def _typical(sizes: Counter[tuple[int, int]]) -> dict[str, tuple[int, int]]:

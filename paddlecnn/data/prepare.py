@@ -1,19 +1,29 @@
 """From a reader's data set to the train, validation and test images of a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from msgspec.structs import replace
 
+from paddlecnn.data import caveats
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Dataset, listed
+from paddlecnn.data.groups import Relations, relate, signatures_of, version_1_groups
 from paddlecnn.data.hashing import text_hash
 from paddlecnn.data.heldout import reporting_split
-from paddlecnn.data.image_set import ImageSet, Indices, Notify, labels_of, load, report_unreadable
+from paddlecnn.data.image_set import (
+    ImageSet,
+    Indices,
+    Notify,
+    labels_of,
+    load,
+    load_settled,
+    report_unreadable,
+)
 from paddlecnn.data.images.decoding import Preprocessing
-from paddlecnn.data.images.formats import depth_for
+from paddlecnn.data.memory import Mask, unpacked
+from paddlecnn.data.parentage import Parentage
 from paddlecnn.data.record import DataRecord, make_record
-from paddlecnn.data.splits import bundles, choose
+from paddlecnn.data.splits import choose, group_names
 from paddlecnn.errors import PaddleCNNError, UsageError
 
 SHARE = 0.1
@@ -31,6 +41,15 @@ class PreparedData:
     validation: ImageSet | None
     test: ImageSet
     record: DataRecord
+    test_is_clean: Mask
+    """The test images with no relative in training, in validation or in the parent's training."""
+    train_seen_by_parent: Mask
+    """The training images that the `--init` model may have been trained on."""
+
+    @property
+    def caveats(self) -> list[str]:
+        """Whole sentences about what makes the test accuracy doubtful."""
+        return list(self.record.caveats)
 
 
 def prepare(
@@ -41,13 +60,16 @@ def prepare(
     test: float = SHARE,
     limit: int | None = None,
     seed: int = 0,
+    parent: DataRecord | None = None,
+    resumed: DataRecord | None = None,
     notify: Notify = lambda message: None,
 ) -> PreparedData:
-    """Decode a data set, and make the splits that it lacks.
+    """Decode a data set, and make the splits that it lacks, keeping related images together.
 
     `validation` is the share to set aside: 0 for none, or None for a tenth, between 100 and 1,000
     images or else none. `test` is the share to set aside if the data has no test split.
-    `limit` is the number of training images.
+    `limit` is the number of training images. `parent` is the record of the model that the run
+    starts from. `resumed` is the record in a checkpoint, whose splits are then made again.
     """
     if validation is not None and not 0 <= validation < 1:
         raise UsageError(f"--validation is a share from 0 up to 1, such as 0.1, not {validation}.")
@@ -58,48 +80,162 @@ def prepare(
     if validation != 0 and name == "test" and dataset.splits.get("validation"):
         own["validation"] = "validation"
     share = 0 if "validation" in own else validation
+    test = 0 if "test" in own else test
 
-    total = len(dataset.splits["train"])
-    limit = limit if limit and limit < total else None
-    wanted = _sizes_for_limit(limit, share, 0 if "test" in own else test, dataset) if limit else {}
+    limit = limit if limit and limit < len(dataset.splits["train"]) else None
+    wanted = _sizes_for_limit(limit, share, test, dataset) if limit else {}
     chosen = shrunk(dataset, "train", limit + sum(wanted.values()), seed) if limit else None
-    train, preprocessing = load_settled(dataset, preprocessing, notify, chosen)
-    report_unreadable(train, "train", notify)
-
-    held = {}
+    pool, preprocessing = load_settled(dataset, preprocessing, notify, chosen)
+    report_unreadable(pool, "train", notify)
+    given = {"train": pool}
     for role, name in own.items():
-        count = round(len(dataset.splits[name]) * (limit or total) / total)
-        part = shrunk(dataset, name, max(count, len(dataset.classes)), seed)
-        held[role] = load(dataset, name, preprocessing, notify, part)
-        report_unreadable(held[role], name, notify)
-        _report_leak(train, held[role], name, notify)
-    if chosen is None:
-        wanted = {} if "test" in own else {"test": _test_size(len(train), test, dataset)}
-        wanted["validation"] = _validation_size(len(train) - sum(wanted.values()), share)
-    for role, count in wanted.items():
-        train, aside = set_aside(train, count, seed)
-        if len(aside):
-            held[role] = aside
-    if "test" not in held:
-        raise PaddleCNNError(
-            "No image can be set aside for testing, since each class needs all that it has. "
-            "Add more images that are not copies of each other, or a test split."
-        )
-    if limit and len(train) > limit:
-        train = train.subset(choose(np.arange(len(train), dtype="u8"), train.labels, limit, seed))
+        given[role] = _load_own(dataset, name, preprocessing, limit, seed, notify)
 
-    splits = {"train": train, **dict(sorted(held.items(), reverse=True))}
-    origins = {role: "" if own.get(role) == role else " (set aside)" for role in held}
-    if own.get("test") == "validation":
-        origins["test"] = " (the validation split)"
-    sizes = (f"{len(part):,} {role}{origins.get(role, '')}" for role, part in splits.items())
-    notify(f"Images: {', '.join(sizes)}.")
-    contents = {role: (part.hashes, part.labels) for role, part in splits.items()}
-    record = make_record(dataset, contents, own_test_split="test" in own and not limit)
+    # From here on, images are numbered as `relations` numbers them, with the pool first.
+    signatures = np.concatenate([signatures_of(images) for images in given.values()])
+    relations = relate(dataset, given, signatures)
+    parentage = Parentage.find(relations.hashes, signatures, parent, resumed)
+    groups = relations.groups()
+    given = {
+        name: replace(given[name], groups=groups[rows]) for name, rows in relations.rows.items()
+    }
+    divider = _Divider(dataset, given["train"], parentage, seed, resumed)
+    rows = dict(relations.rows)
+    if test:
+        count = _test_size(len(pool), test, dataset) if chosen is None else wanted["test"]
+        rows["test"] = divider.take("test", count)
+        _check_test(rows["test"])
+    count = _validation_size(len(divider.left), share) if chosen is None else wanted["validation"]
+    if len(aside := divider.take("validation", count, optional=share is None)):
+        rows["validation"] = aside
+    rows["train"] = divider.left
+    if limit and len(divider.left) > limit:
+        names = np.arange(len(divider.left), dtype="u8")
+        rows["train"] = divider.left[choose(names, pool.labels[divider.left], limit, seed)]
+
+    rows = {role: rows[role] for role in ("train", "validation", "test") if role in rows}
+    splits = {
+        role: given[role] if role in own else given["train"].subset(rows[role]) for role in rows
+    }
+    clean, doubts = _judge_test(relations, rows, parentage)
+    doubts += caveats.untested(dataset.classes, splits["train"].labels, splits["test"].labels)
+    record = make_record(
+        dataset, splits, {role: signatures[rows[role]] for role in rows},
+        set_aside=[role for role in rows if role not in own], limited=bool(limit),
+        clean=clean, parent=parentage.memory, caveats=doubts,
+    )  # fmt: skip
+    if resumed and resumed.memory and resumed.fingerprint == record.fingerprint:
+        record = resumed  # It was made with the parent's whole record at hand.
+        if (tested := record.as_tested(splits["test"].hashes)) is not None:
+            clean = tested["clean"]
+
+    for sentence in (
+        *caveats.label_problems(dataset.classes, pool.hashes, pool.labels),
+        *caveats.grouping(relations, given["train"].groups),
+        _sizes(splits, own),
+        *_validation_leak(relations, rows),
+        *record.caveats,
+    ):
+        notify(sentence)
     return PreparedData(
         list(dataset.classes), preprocessing, dataset.mirror,
-        train, held.get("validation"), held["test"], record,
+        splits["train"], splits.get("validation"), splits["test"], record,
+        clean, parentage.seen[rows["train"]],
     )  # fmt: skip
+
+
+class _Divider:
+    """Takes the test and validation splits out of a pool of images."""
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        pool: ImageSet,
+        parentage: Parentage,
+        seed: int,
+        resumed: DataRecord | None,
+    ) -> None:
+        self.pool, self.parentage, self.seed, self.resumed = pool, parentage, seed, resumed
+        self.left = np.arange(len(pool))
+        self.version_1 = resumed is not None and resumed.memory is None
+        groups = version_1_groups(dataset, pool) if self.version_1 else pool.groups
+        self.names = group_names(pool.hashes, groups)
+
+    def take(self, role: str, count: int, optional: bool = False) -> Indices:
+        """About `count` images that share no group with those that are left.
+
+        An `optional` split stays empty if the groups or the parent would make it a poor one.
+        """
+        left = self.left
+        names, labels, hashes = self.names[left], self.pool.labels[left], self.pool.hashes[left]
+        if not count:
+            return left[:0]
+        if self.version_1:
+            aside = choose(names, labels, count, self.seed, leave_one=True)
+        elif self.resumed:
+            recorded = self.resumed.held_out if role == "test" else self.resumed.validation
+            aside = np.isin(hashes, unpacked(recorded))
+        else:
+            avoid = self.parentage.to_avoid(role, left, names, labels, self.seed)
+            aside = choose(
+                names, labels, count, self.seed, leave_one=True, every_class=True, avoid=avoid
+            )
+            if optional and not count / 2 <= (aside & ~avoid).sum() <= count * 2:
+                return left[:0]
+        self.left = left[~aside]
+        return left[aside]
+
+
+def _load_own(
+    dataset: Dataset,
+    split: str,
+    preprocessing: Preprocessing,
+    limit: int | None,
+    seed: int,
+    notify: Notify,
+) -> ImageSet:
+    """One of the data's own splits, shrunk as much as `limit` shrinks the training split."""
+    total = len(dataset.splits["train"])
+    count = round(len(dataset.splits[split]) * (limit or total) / total)
+    chosen = shrunk(dataset, split, max(count, len(dataset.classes)), seed)
+    images = load(dataset, split, preprocessing, notify, chosen)
+    report_unreadable(images, split, notify)
+    return images
+
+
+def _check_test(rows: Indices) -> None:
+    if not len(rows):
+        raise PaddleCNNError(
+            "No image can be set aside for testing, since each class has only one image, or only "
+            "one group of related images. Add images from other sources, or a test split."
+        )
+
+
+def _judge_test(
+    relations: Relations, rows: dict[str, Indices], parentage: Parentage
+) -> tuple[Mask, list[str]]:
+    """Which test images are clean, and the caveats."""
+    doubts = list(relations.caveats)
+    trained = np.concatenate([rows[role] for role in rows if role != "test"])
+    if (leaked := relations.tied(rows["test"], trained)).any():
+        doubts.append(caveats.leak(leaked, "test", relations.reasons(rows["test"][leaked])))
+    if (seen := relations.tied(rows["test"], np.flatnonzero(parentage.seen))).any():
+        doubts.append(caveats.already_seen(seen, "the --init model", certain=parentage.certain))
+    return ~(leaked | seen), doubts
+
+
+def _validation_leak(relations: Relations, rows: dict[str, Indices]) -> list[str]:
+    if "validation" in rows and (leaked := relations.tied(rows["validation"], rows["train"])).any():
+        return [caveats.leak(leaked, "validation", relations.reasons(rows["validation"][leaked]))]
+    return []
+
+
+def _sizes(splits: dict[str, ImageSet], own: dict[str, str]) -> str:
+    origins = {role: " (set aside)" for role in splits if role not in ("train", *own)}
+    if own.get("test") == "validation":
+        origins["test"] = " (the validation split)"
+    sizes = (f"{len(images):,} {role}{origins.get(role, '')}" for role, images in splits.items())
+    return f"Images: {', '.join(sizes)}."
 
 
 def check_trainable(dataset: Dataset) -> None:
@@ -123,27 +259,6 @@ def describe(dataset: Dataset, notify: Notify) -> None:
     used = set(labels_of(dataset.splits.get("train", ()), dataset).tolist())
     if empty := [name for label, name in enumerate(dataset.classes) if label not in used]:
         notify(f"There are no training images of {listed(empty)}.")
-
-
-def load_settled(
-    dataset: Dataset, preprocessing: Preprocessing, notify: Notify, chosen: Indices | None = None
-) -> tuple[ImageSet, Preprocessing]:
-    """The training images, and the preprocessing with the depth that they need."""
-    images = load(dataset, "train", preprocessing, notify, chosen)
-    if not images.peak or preprocessing.depth:
-        return images, preprocessing
-    preprocessing = replace(preprocessing, depth=depth_for(images.peak))
-    notify(f"The 16-bit images reach {images.peak:,}: read as {preprocessing.depth}-bit data.")
-    return load(dataset, "train", preprocessing, notify, chosen), preprocessing
-
-
-def set_aside(images: ImageSet, count: int, seed: int) -> tuple[ImageSet, ImageSet]:
-    """The rest, and about `count` images that share no copy or group with the rest."""
-    if not count:
-        return images, images.subset(np.arange(0))
-    names = bundles(images.hashes, images.groups)
-    aside = choose(names, images.labels, count, seed, leave_one=True)
-    return images.subset(~aside), images.subset(aside)
 
 
 def _test_size(total: int, share: float, dataset: Dataset) -> int:
@@ -181,11 +296,3 @@ def shrunk(dataset: Dataset, split: str, count: int, seed: int) -> Indices | Non
     else:
         names = np.array([text_hash(sample.id) for sample in samples], np.uint64)
     return np.flatnonzero(choose(names, labels_of(samples, dataset), count, seed))
-
-
-def _report_leak(train: ImageSet, other: ImageSet, split: str, notify: Notify) -> None:
-    if shared := int(np.isin(other.hashes, train.hashes).sum()):
-        notify(
-            f"{shared:,} of the {len(other):,} {split} images are copies of training images, "
-            "which flatters the score. `paddlecnn data check` lists them."
-        )

@@ -5,20 +5,20 @@ from pathlib import Path
 
 import numpy as np
 
-from paddlecnn.data.heldout import held_out
+from paddlecnn.data.heldout import HeldOut, held_out
 from paddlecnn.data.image_set import ImageSet, Notify
 from paddlecnn.data.locations import recall
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.streaming import batch_size
 from paddlecnn.registry import finder
-from paddlecnn.registry.datasets import open_dataset, takes_path
+from paddlecnn.registry.datasets import find_reader, takes_path
 from paddlecnn.results import Evaluation
 
 
 def images_to_score(
     model: Classifier, data: str | Path | None, options: Mapping[str, object], notify: Notify
-) -> ImageSet:
+) -> HeldOut:
     """The held-out images of `data`, or else of the data that the model was trained on."""
     record = model.record.data
     if data is None:
@@ -28,8 +28,11 @@ def images_to_score(
             f"This machine has no note of where the data of {model.folder} is (it was read by "
             f"'{record.reader}'). Name the labelled images with --data NAME_OR_PATH."
         )
-    dataset = open_dataset(data, options)
-    return held_out(dataset, record, model.classes, model.preprocessing, notify)
+    reader = find_reader(data, options)
+    same_place = reader.path is not None and reader.spec == recall(record)
+    return held_out(
+        reader.read(), record, model.classes, model.preprocessing, notify, same_place=same_place
+    )
 
 
 def _named_set(reader: str) -> str | None:
@@ -42,4 +45,4 @@ def evaluate(model: Classifier, image_set: ImageSet) -> Evaluation:
     size, total = batch_size(model.preprocessing), len(image_set)
     batches = (image_set.take(slice(start, start + size)) for start in range(0, total, size))
     rows = np.concatenate([model.probabilities(images, total) for images in batches])
-    return Evaluation(model.record.classes, image_set.labels, rows)
+    return Evaluation(model.record.classes, image_set.labels, rows, image_set.groups)

@@ -12,7 +12,7 @@ from paddlecnn.data.dataset import Dataset, dataset_from_arrays
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
-from paddlecnn.data.record import unpacked
+from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph import ops
 from paddlecnn.graph.declarations import ModelInfo, Pretrained
@@ -161,16 +161,11 @@ def _job_from_directory(
         weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
         notify(f"The classes differ from those of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
-    data = _prepare(dataset, preprocessing, options, notify)
+    data = _prepare(dataset, preprocessing, options, notify, parent=record.data)
     if preprocessing.input[0] == 1 and has_colour(dataset):
         notify(
             f"{options.init} takes grey images, so these lose their colour. "
             "To use it, train with --model in place of --init."
-        )
-    if seen := int(np.isin(data.test.hashes, unpacked(record.data.trained)).sum()):
-        notify(
-            f"{options.init} was trained on at least {seen:,} of the {len(data.test):,} test "
-            "images, which flatters the score."
         )
     return Job(options, data, graph, origin, weights, factory=factory_for(graph))
 
@@ -178,7 +173,7 @@ def _job_from_directory(
 def _job_from_checkpoint(
     checkpoint: Checkpoint, dataset: Dataset, options: TrainOptions, notify: Notify
 ) -> Job:
-    data = _prepare(dataset, checkpoint.preprocessing, options, notify)
+    data = _prepare(dataset, checkpoint.preprocessing, options, notify, resumed=checkpoint.data)
     if data.record.fingerprint != checkpoint.data.fingerprint:
         then, now = (
             ", ".join(f"{count:,} {split}" for split, count in record.counts.items())
@@ -196,14 +191,20 @@ def _job_from_checkpoint(
 
 
 def _prepare(
-    dataset: Dataset, preprocessing: Preprocessing, options: TrainOptions, notify: Notify
+    dataset: Dataset,
+    preprocessing: Preprocessing,
+    options: TrainOptions,
+    notify: Notify,
+    *,
+    parent: DataRecord | None = None,
+    resumed: DataRecord | None = None,
 ) -> PreparedData:
     validation = options.validation
     if validation is None and options.recipe == "tutorial" and not options.patience:
         validation = 0
     data = prepare(
         dataset, preprocessing, validation=validation, limit=options.limit, seed=options.seed,
-        notify=notify,
+        parent=parent, resumed=resumed, notify=notify,
     )  # fmt: skip
     if options.patience and not data.validation:
         raise UsageError("--patience needs a validation split: add --validation 0.2.")

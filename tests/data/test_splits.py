@@ -10,7 +10,7 @@ from data.makers import ROUNDS, class_folders, encoded, noise, prepared, tree, w
 from paddlecnn.data import locations
 from paddlecnn.data.heldout import held_out
 from paddlecnn.data.record import DataRecord
-from paddlecnn.data.splits import bundles, choose
+from paddlecnn.data.splits import choose, folds, group_names
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.plugin import Dataset, Sample, dataset_from_arrays
 from paddlecnn.registry.datasets import find_reader, open_dataset
@@ -26,7 +26,8 @@ def scored(spec, data):
     said = []
     dataset = spec if isinstance(spec, Dataset) else open_dataset(spec)
     record = msgspec.json.decode(msgspec.json.encode(data.record), type=DataRecord)
-    return held_out(dataset, record, data.classes, data.preprocessing, said.append), " ".join(said)
+    held = held_out(dataset, record, data.classes, data.preprocessing, said.append)
+    return held.images, " ".join(said + held.caveats)
 
 
 def test_a_split_is_seeded_stratified_and_blind_to_order(tmp_path):
@@ -40,18 +41,30 @@ def test_a_split_is_seeded_stratified_and_blind_to_order(tmp_path):
     assert not data.mirror
 
 
-def test_copies_and_groups_are_never_divided():
+def test_groups_are_never_divided_and_every_class_is_on_both_sides():
     random = np.random.default_rng(0)
     for _ in range(ROUNDS):
         count = int(random.integers(2, 60))
-        hashes = random.integers(0, 2 * count, count).astype(np.uint64)
-        labels = random.integers(0, 4, count)
-        groups = [f"g{g}" if g < count // 2 else None for g in random.integers(0, count, count)]
-        aside = choose(bundles(hashes, groups), labels, max(1, count // 4), 0, leave_one=True)
-        assert not set(hashes[aside]) & set(hashes[~aside])
-        sides = [{groups[i] for i in np.flatnonzero(side)} for side in (aside, ~aside)]
-        assert sides[0] & sides[1] <= {None}
+        groups, pure = random.integers(0, count, count), random.random() < 0.5
+        labels = groups % 4 if pure else random.integers(0, 4, count)
+        names = group_names(random.integers(0, 1 << 62, count).astype(np.uint64), groups)
+        aside = choose(names, labels, max(4, count // 4), 0, leave_one=True, every_class=True)
+        assert not set(groups[aside]) & set(groups[~aside])
         assert set(labels[~aside]) == set(labels)
+        if pure:
+            assert set(labels[aside]) == {c for c in labels if len(set(groups[labels == c])) > 1}
+
+
+def test_folds_are_stratified_whole_groups_in_any_order():
+    random = np.random.default_rng(0)
+    for seed in range(20):
+        groups = np.repeat(np.arange(60), random.integers(1, 5, 60))
+        labels, order = groups % 3, random.permutation(len(groups))
+        fold = folds(labels, groups, 5, seed)
+        assert len(set(zip(groups, fold, strict=True))) == 60
+        assert all(np.ptp(np.bincount(fold[labels == c], minlength=5)) <= 2 for c in range(3))
+        np.testing.assert_array_equal(folds(labels[order], groups[order], 5, seed), fold[order])
+        assert (folds(labels, groups, 5, seed + 1) != fold).any()
 
 
 def test_a_readers_groups_stay_together():
@@ -155,11 +168,18 @@ def test_eval_finds_the_test_images_after_renaming_and_additions(tmp_path, limit
     assert images.labels.tolist() == data.test.labels.tolist()
 
 
-@pytest.mark.parametrize("limit", [None, 1500])
-@pytest.mark.parametrize("counts", [{"train": 3000}, {"train": 3000, "validation": 100}])
+@pytest.mark.parametrize(
+    ("counts", "limit"),
+    [({"train": 3000}, None), ({"train": 3000}, 1500), ({"train": 3000, "validation": 100}, None)],
+)
 def test_eval_scores_what_the_run_tested_on(counts, limit):
     data, _ = prepared(arrays(**counts), limit=limit)
     assert scored(arrays(**counts), data)[0].ids == data.test.ids
+
+
+def test_eval_scores_the_whole_test_split_after_a_limited_run():
+    data, _ = prepared(arrays(train=400, test=100), limit=40)
+    assert (len(data.test), len(scored(arrays(train=400, test=100), data)[0])) == (10, 100)
 
 
 def test_eval_scores_all_of_new_data_by_the_models_classes(tmp_path):

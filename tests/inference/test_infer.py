@@ -119,7 +119,7 @@ def test_eval_scores_new_data_by_name_and_counts_bad_files_aloud(run, trained, s
     result = run("eval", trained, "--data", tmp_path)
     assert "1 of the 41" in result.stderr
     lines = [line.split() for line in result.stdout.splitlines()]
-    assert ["Majority", "baseline", "50.00%"] in lines
+    assert ["Majority", "baseline", "50%"] in lines
     assert next(line for line in lines if line[:1] == ["Worst"])[-1] == "(disc)"
     assert lines[lines.index(["Labelled", "Predicted", "Images"]) + 1][:2] == ["disc", "cross"]
 

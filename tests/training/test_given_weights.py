@@ -85,12 +85,18 @@ def test_an_nn_layer_drops_its_head_for_as_many_other_classes(tmp_path, install)
     assert same.keys() - other.keys() == {"layer.head.weight", "layer.head.bias"}
 
 
-def test_a_test_image_that_the_first_model_trained_on_is_reported(tmp_path):
-    source = own_model(tmp_path, MODEL, labelled_images(200))
-    for seed, flatters in [(0, False), (1, True)]:
-        notes = []
-        job_for(MODEL, labelled_images(200), notes.append, model=MODEL, init=source, seed=seed)
-        assert any("was trained on" in note for note in notes) == flatters
+def test_the_first_models_training_images_are_not_tested_on_or_else_reported(tmp_path):
+    images, labels = labelled_images(200)
+    source = own_model(tmp_path, MODEL, (images, labels))
+    first, other = (
+        job_for(MODEL, (images, labels), model=MODEL, init=source, seed=seed).data
+        for seed in (0, 1)
+    )
+    assert sorted(other.test.hashes) == sorted(first.test.hashes) and not other.caveats
+    own = {"train": (images[:100], labels[:100]), "test": (images[100:], labels[100:])}
+    data = job_for(MODEL, own, model=MODEL, init=source).data
+    assert "were in the training set of the --init model" in data.caveats[0]
+    assert set(data.test.hashes[data.test_is_clean]) <= set(first.test.hashes)
 
 
 def test_a_head_that_used_up_the_time_is_the_whole_run(tmp_path):
