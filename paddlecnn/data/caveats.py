@@ -54,10 +54,11 @@ def grouping(relations: Relations, groups: Indices) -> Iterator[str]:
     sizes = np.bincount(groups)
     if (grouped := sizes[groups] > 1).any():
         reasons = in_words(relations.reasons(relations.rows["train"]))
+        count = (sizes > 1).sum()
+        kept = f"{count:,} groups of up to {sizes.max():,}" if count > 1 else "one group"
         yield (
             f"{some_of(grouped, 'images')} are related to others, going by {reasons}. They form "
-            f"{(sizes > 1).sum():,} groups of up to {sizes.max():,}, and no split that paddlecnn "
-            "makes divides a group."
+            f"{kept}, and a group is never divided."
         )
 
 

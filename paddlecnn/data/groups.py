@@ -121,7 +121,7 @@ def _keys(
     if option is None and all(isinstance(part.samples, ArraySamples) for part in splits.values()):
         return
     rows = [
-        (images.samples[row], label, split)
+        (images.samples[row], dataset.classes[label], split)
         for split, images in splits.items()
         for row, label in zip(images.rows.tolist(), images.labels.tolist(), strict=True)
     ]

@@ -4,7 +4,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 from typing import NamedTuple
 
 from paddlecnn.data.dataset import Sample
@@ -15,6 +15,8 @@ Keys = list[Hashable | None]
 
 LEAST_FOLDERS = 3
 """A class with fewer sub-folders would lose half of its images to the test split."""
+_LEAST_SHARED_FOLDERS = 10
+"""A few folders that each hold every class are parts of a download, and many are subjects."""
 
 _SUBJECT = r"(?:patient|subject|subj|sub|person|participant|case|video|vid|clip|seq)[-_ ]?\d+"
 _EDIT = (
@@ -42,12 +44,12 @@ _LETTER = re.compile(r"[^\W\d_]")
 
 class Place(NamedTuple):
     split: str
-    label: int
+    label: str
     folder: str
     name: str
 
 
-def place_of(sample: Sample, label: int, split: str) -> Place:
+def place_of(sample: Sample, label: str, split: str) -> Place:
     on_disk = isinstance(sample.source, str | os.PathLike)
     path = str(sample.source) if on_disk else sample.id
     folder, _, name = path.replace("\\", "/").rpartition("/")
@@ -63,6 +65,8 @@ def source_keys(places: Sequence[Place]) -> Keys:
         for pattern in _VERSIONS:
             source = pattern.sub("", source)
         subject = next((found for rule in _SUBJECTS if (found := rule.search(source))), None)
+        if subject and _plain(subject[1]) == _plain(place.label):
+            subject = None  # The task is to tell the subjects apart.
         # Bare numbers often start again in each split, and any name may in each class.
         scope = None if _LETTER.search(source) else place.split
         key = subject[1] if subject else (source, place.label, scope)
@@ -75,32 +79,40 @@ def source_keys(places: Sequence[Place]) -> Keys:
 
 def folder_keys(places: Sequence[Place]) -> Keys:
     """Joins the images of each sub-folder within a class's own folder."""
-    folders: dict[tuple[str, int], set[str]] = defaultdict(set)
+    folders: dict[tuple[str, str], set[str]] = defaultdict(set)
     for place in places:
         folders[place.split, place.label].add(place.folder)
-    owners: dict[str, set[int]] = defaultdict(set)
+    owners: dict[str, set[str]] = defaultdict(set)
     for (_, label), paths in folders.items():
+        owners[""].add(label)
         for path in paths:
-            owners[path].add(label)
+            for above in accumulate(path.split("/"), "{}/{}".format):
+                owners[above].add(label)
     found: dict[tuple[str, str], Hashable] = {}
     for (split, _), paths in folders.items():
-        if all(len(owners[path]) == 1 for path in paths):
-            for path, name in _sub_folders(paths).items():
-                found[split, path] = name if _SUBJECT_FOLDER.search(name) else (name, split)
+        top, names = _sub_folders(paths)
+        if len(owners[top]) == 1 or len(set(names.values())) >= _LEAST_SHARED_FOLDERS:
+            for path, name in names.items():
+                if len(owners[path]) == 1:
+                    found[split, path] = name if _SUBJECT_FOLDER.search(name) else (name, split)
     return [found.get((place.split, place.folder)) for place in places]
 
 
-def _sub_folders(paths: set[str]) -> dict[str, str]:
-    """Each path's sub-folder, at the highest level that divides the class into enough parts."""
+def _sub_folders(paths: set[str]) -> tuple[str, dict[str, str]]:
+    """The paths' common folder, and each one's sub-folder at the first level that has enough."""
     parts = {path: path.split("/") for path in paths}
     levels = zip(*parts.values(), strict=False)
-    shared = len(list(takewhile(lambda level: len(set(level)) == 1, levels)))
+    top = [level[0] for level in takewhile(lambda level: len(set(level)) == 1, levels)]
     names: dict[str, str] = {}
-    for end in range(shared + 1, max(map(len, parts.values())) + 1):
-        names = {path: "/".join(steps[shared:end]) for path, steps in parts.items()}
+    for end in range(len(top) + 1, max(map(len, parts.values())) + 1):
+        names = {path: "/".join(steps[len(top) : end]) for path, steps in parts.items()}
         if len(set(names.values())) >= LEAST_FOLDERS:
             break
-    return {path: name for path, name in names.items() if name}
+    return "/".join(top), {path: name for path, name in names.items() if name}
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name.lower())
 
 
 def pattern_keys(pattern: str, ids: Sequence[str]) -> Keys:

@@ -207,7 +207,8 @@ def _check_test(rows: Indices) -> None:
     if not len(rows):
         raise PaddleCNNError(
             "No image can be set aside for testing, since each class has only one image, or only "
-            "one group of related images. Add images from other sources, or a test split."
+            "one group of related images. Add images from other sources, or a test split. If "
+            "the images are not really related, add -D group=none."
         )
 
 
