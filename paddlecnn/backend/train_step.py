@@ -13,6 +13,7 @@ from paddlecnn.backend.feeds import Feeds, feed_for
 from paddlecnn.backend.losses import LOSSES
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
+from paddlecnn.backend.lowering.packed import PackedLowering
 from paddlecnn.backend.objective import Objective
 from paddlecnn.backend.optimizers import Optimizer
 from paddlecnn.backend.runtime.replicas import Division, Replica
@@ -68,6 +69,8 @@ class TrainStep:
             graph, place, lowering, training=True, batch_size=own_size, factory=factory
         )
         self._session = self._lowering.session
+        packs = self._lowering.pack(objective) if isinstance(self._lowering, PackedLowering) else ()
+        self._packs = {pack.name: pack for pack in packs}
         self._executables: dict[int, tuple[Division, Executable]] = {}
         at_rest = {
             f"{name}@{slot}": np.zeros(parameter.shape, np.float32)
@@ -157,9 +160,12 @@ class TrainStep:
             running = self._session.variable(TOTALS, [2])
             paddle.assign(running + totals, running)
         for name, gradient in gradients.items():
-            parameter = self.graph.parameters[name]
-            optimizer.update(parameter, gradient, self.objective.rule_for(name))
-            self._lowering.refresh(parameter)
+            if name in self._packs:
+                optimizer.update_pack(self._packs[name], gradient)
+            else:
+                parameter = self.graph.parameters[name]
+                optimizer.update(parameter, gradient, self.objective.rule_for(name))
+                self._lowering.refresh(parameter)
         return []
 
     def _exchange(self, gradient: Variable, totals: Variable) -> list[Variable]:
@@ -178,9 +184,10 @@ class TrainStep:
     def _unscale(self, gradient: Variable) -> tuple[Variable, Variable]:
         """The true gradient and 1; or zeros and 0 after an overflow, which halves the scale.
 
-        Paddle's own way to skip a step reads a flag on the host, and so waits for the GPU.
+        Paddle's own way to skip a step waits for the GPU, and so does its `isfinite`.
         """
-        scale, good = self._session.variable(LOSS_SCALE, [1]), paddle.isfinite(gradient)
+        scale = self._session.variable(LOSS_SCALE, [1])
+        good = paddle.less_than(paddle.abs(gradient), self._session.constant(np.array([np.inf])))
         finite = paddle.reshape(paddle.cast(paddle.all(good), "float32"), [1])
         true = paddle.where(good, gradient, paddle.zeros_like(gradient)) * (finite / scale)
         growth = paddle.scale(finite, 2 ** (1 / STEPS_TO_DOUBLE) - 0.5, 0.5)

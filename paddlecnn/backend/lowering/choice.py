@@ -7,13 +7,14 @@ from paddlecnn.backend.cpu.plan.session import PlannedSession
 from paddlecnn.backend.cpu.walk import PLAIN_ONLY
 from paddlecnn.backend.lowering.base import Factory, Lowering
 from paddlecnn.backend.lowering.mixed import MixedLowering
+from paddlecnn.backend.lowering.packed import PackedLowering
 from paddlecnn.backend.lowering.plain import PlainLowering
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.graph.graph import Graph, Node
 
 LoweringName = Literal["tuned", "plain", "mixed"]
-"""`mixed` is for a GPU's tensor cores. On a GPU, `tuned` is `plain` with cuDNN's autotuning."""
+"""`mixed` is for a GPU's tensor cores. On a GPU, `tuned` adds packs and autotuning to `plain`."""
 
 
 def without_half(name: LoweringName) -> LoweringName:
@@ -43,6 +44,8 @@ def make_lowering(
         _set_up_cudnn(name)
     if name == "mixed" and not graph.is_nn_layer:
         return MixedLowering(graph, session, training)
+    if name == "tuned" and session.on_gpu and not graph.is_nn_layer:
+        return PackedLowering(graph, session, training)
     return PlainLowering(graph, session, training, factory)
 
 

@@ -1,7 +1,7 @@
 """The lowering for tensor cores: float16 feature maps in NHWC order, from float32 weights.
 
 Paddle gives cuDNN that order only in half precision, and in float32 would transpose around every
-convolution. So float32 on a GPU is the plain lowering.
+convolution. So float32 on a GPU keeps the plain NCHW order.
 """
 
 from collections.abc import Mapping
@@ -9,13 +9,13 @@ from math import prod
 
 import numpy as np
 
-from paddlecnn.backend.lowering.plain import PlainLowering
+from paddlecnn.backend.lowering.packed import PackedLowering
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph import ops
-from paddlecnn.graph.graph import IMAGES, Node
+from paddlecnn.graph.graph import IMAGES, Node, Parameter
 
 
-class MixedLowering(PlainLowering):
+class MixedLowering(PackedLowering):
     data_format = "NHWC"
 
     def run(self, images: Variable, masks: Mapping[str, Variable] = {}) -> dict[str, Variable]:
@@ -27,7 +27,10 @@ class MixedLowering(PlainLowering):
 
     def narrow(self, x: Variable) -> Variable:
         """The gradient comes back through this cast as float32."""
-        return paddle.cast(x, "float16")
+        return x if "16" in str(x.dtype) else paddle.cast(x, "float16")
+
+    def is_half(self, parameter: Parameter) -> bool:
+        return isinstance(parameter.node.op, ops.Conv | ops.Linear | ops.LayerScale)
 
     def _enter(self, x: Variable) -> Variable:
         x = self.narrow(x)

@@ -44,23 +44,32 @@ class PlainLowering(Lowering):
         self.factory = factory
 
     def lower(self, images: Variable, masks: Mapping[str, Variable], replica: Replica) -> Lowered:
-        parameters = self.session.parameters(self.graph)
+        stored = self.stored()
+        frozen = {name for name, p in self.graph.parameters.items() if not p.trainable}
         output = self.run(to_unit_range(images), masks)[self.graph.output]
 
         def gradients(seed: Variable) -> dict[str, Variable]:
-            wanted = {name: p for name, p in parameters.items() if not p.stop_gradient}
+            wanted = {name: p for name, p in stored.items() if not p.stop_gradient}
             found = paddle.static.gradients([output], list(wanted.values()), [seed])
             return {
                 name: gradient
                 for name, gradient in zip(wanted, found, strict=True)
-                if gradient is not None and self.graph.parameters[name].trainable
+                if gradient is not None and name not in frozen
             }
 
         return Lowered(output, gradients)
 
+    def stored(self) -> dict[str, Variable]:
+        """The session's tensors that hold the parameters."""
+        return self.session.parameters(self.graph)
+
+    def parameters(self) -> dict[str, Variable]:
+        """Each parameter, as its layer takes it."""
+        return self.stored()
+
     def run(self, images: Variable, masks: Mapping[str, Variable] = {}) -> dict[str, Variable]:
         """Every node's output by name, for float32 images."""
-        parameters = self.session.parameters(self.graph)
+        parameters = self.parameters()
         tensors = {IMAGES: images}
         for node in self.graph.nodes:
             own = {p.role: parameters[p.name] for p in self.graph.parameters_of(node)}

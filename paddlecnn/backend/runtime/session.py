@@ -1,7 +1,8 @@
 """A scope of named tensors on one place, and the programs that share them."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from hashlib import blake2b
 from typing import Any
 
@@ -10,8 +11,10 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.gpu_errors import explained
 from paddlecnn.backend.runtime.replicas import Division, Feed, Replica
 from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.uploads import Uploader
 from paddlecnn.backend.runtime.versions import flags, share_constants, static_mode
 from paddlecnn.graph.graph import Graph, Weights
 
@@ -29,7 +32,10 @@ class Session:
         self.place = paddle.CUDAPlace(gpu_index(place)) if self.on_gpu else paddle.CPUPlace()
         self.scope = paddle.static.Scope()
         self.executor = paddle.static.Executor(self.place)
+        self._place_name, self._uploader = place, Uploader(self.place)
         self._declared: dict[str, Variable] = {}
+        if self.on_gpu:
+            weakref.finalize(self, _free_memory, self.executor, self.scope).atexit = False
 
     @contextmanager
     def building(self) -> Iterator[Program]:
@@ -63,22 +69,28 @@ class Session:
             self.write({name: array})
         return self.variable(name, array.shape, str(array.dtype))
 
-    def parameters(self, graph: Graph) -> dict[str, Variable]:
+    def parameters(self, graph: Graph, without: Container[str] = ()) -> dict[str, Variable]:
         """The graph's parameters, in the shapes that the graph gives them."""
-        variables = {name: self.variable(name, p.shape) for name, p in graph.parameters.items()}
+        variables = {
+            name: self.variable(name, parameter.shape)
+            for name, parameter in graph.parameters.items()
+            if name not in without
+        }
         for name, variable in variables.items():
             variable.stop_gradient = not graph.parameters[name].trainable
         return variables
 
     def write(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        for name, array in arrays.items():
-            self.scope.var(name).get_tensor().set(np.ascontiguousarray(array), self.place)
+        with self._explaining_errors():
+            for name, array in arrays.items():
+                self.scope.var(name).get_tensor().set(np.ascontiguousarray(array), self.place)
 
     def read(self, names: Iterable[str]) -> Weights:
-        return {name: np.array(self.scope.find_var(name).get_tensor()) for name in names}
+        with self._explaining_errors():
+            return {name: np.array(self.scope.find_var(name).get_tensor()) for name in names}
 
     def run(self, program: Program, feed: Feed, fetch: Sequence[Variable]) -> list[NDArray[Any]]:
-        with static_mode(), flags({} if self.on_gpu else SERIAL):
+        with static_mode(), flags({} if self.on_gpu else SERIAL), self._explaining_errors():
             paddle.base.core.set_num_threads(settings.current.threads)
             return list(self.executor.run(program, dict(feed), list(fetch), scope=self.scope))
 
@@ -90,4 +102,20 @@ class Session:
         settings.keep_freed_memory()
         with self.building() as program:
             fetch = build(Replica(self, division))
-        return lambda feeds: [self.run(program, feeds[0], fetch)]
+        if not self.on_gpu:
+            return lambda feeds: [self.run(program, feeds[0], fetch)]
+
+        def execute(feeds: Sequence[Feed]) -> list[list[NDArray[Any]]]:
+            with self._explaining_errors(), self._uploader.uploaded(feeds[0]) as feed:
+                return [self.run(program, feed, fetch)]
+
+        return execute
+
+    def _explaining_errors(self) -> AbstractContextManager[None]:
+        return explained(self._place_name) if self.on_gpu else nullcontext()
+
+
+def _free_memory(executor: Any, scope: Any) -> None:
+    """Paddle keeps every scope, and so its tensors, until the process ends."""
+    executor._executor_cache.clear()
+    scope._remove_from_pool()
