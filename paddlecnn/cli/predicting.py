@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Sequence
 from functools import wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import click
 
 from paddlecnn.backend.runtime import settings
+from paddlecnn.choices import Precision
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note
 from paddlecnn.data.files import find_images
@@ -28,6 +29,13 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @options.place
     @options.threads
     @click.option(
+        "--precision",
+        type=click.Choice(get_args(Precision)),
+        default="float32",
+        show_default=True,
+        help="bfloat16 is faster on processors that have it, and less exact.",
+    )
+    @click.option(
         "--mirror-views/--no-mirror-views",
         default=None,
         help="Average each image with its mirror image.  [default: as in training]",
@@ -38,6 +46,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
         model_dir: Path,
         place: str,
         threads: int | None,
+        precision: Precision,
         mirror_views: bool | None,
         verbose: bool,
         **rest: Any,
@@ -45,7 +54,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
         # MKL's idle threads would spin for 200 ms after each batch, on the cores that decode.
         os.environ.setdefault("KMP_BLOCKTIME", "1")
         settings.configure(threads, verbose)
-        model = load(model_dir, place, mirror_views=mirror_views, notify=note)
+        model = load(model_dir, place, mirror_views=mirror_views, precision=precision, notify=note)
         settings.require_paddle()
         if model.mirror_views:
             note(f"Mirrored views: {MIRRORED}.")

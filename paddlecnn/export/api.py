@@ -7,13 +7,13 @@ from typing import Literal
 import msgspec
 import numpy as np
 
+from paddlecnn.backend.inference.samples import sample_images
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.export.companions import companion_names, write_companions
 from paddlecnn.export.paddlex import why_inexpressible
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.engine import Runner
 from paddlecnn.inference.extras import require_extra
-from paddlecnn.inference.samples import sample_images
 from paddlecnn.system import staging_folder
 
 TOLERANCE = 1e-4
@@ -60,7 +60,7 @@ def export(model: Classifier, target: Target, out: Path, overwrite: bool = False
             expected = model.probabilities(images)
         else:
             run = (_write_onnx if target == "onnx" else _write_pdmodel)(model, staging / name)
-            expected = model.engine.runner(len(images))(images)
+            expected = model.engine.runner(len(images))(images).probabilities
         difference = float(np.abs(run(np.asarray(images / 255, np.float32)) - expected).max())
         if not difference <= TOLERANCE:
             raise PaddleCNNError(

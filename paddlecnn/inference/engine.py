@@ -1,42 +1,57 @@
-"""Chooses how a model directory is run: its saved program, or its graph lowered in memory."""
+"""Runs a model directory: its saved program, or its graph on the fastest engine for the job."""
 
 from collections.abc import Callable
 from functools import cached_property
-from math import prod
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from paddlecnn.backend.runtime.devices import choose_place
+from paddlecnn.choices import Precision
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
-from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.inference.samples import sample_images
+from paddlecnn.graph.graph import Graph, Node, Weights
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
+from paddlecnn.tasks import softmax
 
-FEW_IMAGES = 3
-SHORT_JOB = 5e10
-"""A job with fewer multiplications is over before the tuned lowering has repaid its set-up."""
-CACHED_VALUES = 10_000_000
-"""Where an image's maps add up to more, oneDNN's fused layers save much traffic to memory."""
+if TYPE_CHECKING:
+    from paddlecnn.backend.inference.engines import Workload
 
 Images = NDArray[np.uint8 | np.float32]
 Probabilities = NDArray[np.float32]
 Runner = Callable[[Images], Probabilities]
 
 
+class Outputs(NamedTuple):
+    """What one pass through the network gives, with a row for each image."""
+
+    probabilities: Probabilities
+    embeddings: NDArray[np.float32] | None = None
+    """The input of the last linear layer. The saved program does not give it."""
+
+
+Classify = Callable[[Images], Outputs]
+
+
 class Engine:
     """Paddle is imported, and each way of running is set up, only when it is first needed."""
 
     def __init__(
-        self, folder: Path, record: ModelRecord, place: str, notify: Callable[[str], None]
+        self,
+        folder: Path,
+        record: ModelRecord,
+        place: str,
+        notify: Callable[[str], None],
+        precision: Precision = "float32",
     ) -> None:
         self._folder, self._record, self._place, self._notify = folder, record, place, notify
-        self._suits_tuned = _suits_tuned_lowering(record.graph)
+        self.precision = precision
         self.single_use = False
         """Whether the process has one job only, so that set-up counts as much as speed."""
+        self._chosen: dict[tuple[Workload, bool], Classify] = {}
+        self._from_weights: dict[Workload, Classify] = {}
 
     @cached_property
     def place(self) -> str:
@@ -51,16 +66,42 @@ class Engine:
 
         return factory_for(self._record.graph)
 
-    def runner(self, count: int) -> Runner:
-        """The quickest way to classify so many images."""
-        if self.place != "cpu" or self._record.graph.is_nn_layer:
-            return self.saved or self.rebuilt
-        short = self.single_use and count * self._record.graph.total_multiplications < SHORT_JOB
-        if self._suits_tuned and not short:
-            return self.rebuilt if count > FEW_IMAGES else self.rebuilt_for_one
-        if count <= FEW_IMAGES and self.single_use:
-            return self.saved or self.rebuilt
-        return self.saved_on_onednn or self.saved or self.rebuilt
+    def runner(self, count: int, dtype: DTypeLike = np.uint8, embeddings: bool = False) -> Classify:
+        """The quickest way to classify so many images of this type.
+
+        With `embeddings`, its outputs are sure to include those, if the graph has a head.
+        """
+        from paddlecnn.backend.inference.engines import Workload
+
+        work = Workload(count, self.place, self.precision, np.dtype(dtype), self.single_use)
+        key = work if self.single_use else work.recurring(), embeddings
+        if key not in self._chosen:
+            self._chosen[key] = self._choose(*key)
+        return self._chosen[key]
+
+    def _choose(self, work: "Workload", embeddings: bool) -> Classify:
+        from paddlecnn.backend.inference.engines import announce, rank_engines
+
+        plain = rank_engines(self._record.graph, work) == ["plain"]
+        if plain and not embeddings and (saved := self.saved):
+            announce("plain", work, self._notify)
+            return lambda images: Outputs(saved(images))
+        if work not in self._from_weights:
+            self._from_weights[work] = self._build(work)
+        return self._from_weights[work]
+
+    def _build(self, work: "Workload") -> Classify:
+        from paddlecnn.backend.inference.engines import fastest_forward
+
+        graph, classes = _with_embedding(self._record.network), len(self._record.classes)
+        forward = fastest_forward(graph, self.weights(), work, self._notify, self.factory())
+
+        def classify(images: Images) -> Outputs:
+            joined = forward(images)
+            embeddings = joined[:, classes:] if graph.head else None
+            return Outputs(softmax(joined[:, :classes]), embeddings)
+
+        return classify
 
     @cached_property
     def saved(self) -> Runner | None:
@@ -84,42 +125,6 @@ class Engine:
         return predictor
 
     @cached_property
-    def saved_on_onednn(self) -> Runner | None:
-        """Faster, but on rare graphs its fusions fail or give wrong answers: so it is tested."""
-        from paddlecnn.backend.inference.predictor import Predictor
-
-        if self._program is None or self.saved is None:
-            return None
-        images = sample_images(self._record.graph.input, 2)
-        try:
-            predictor = Predictor(self._program, "cpu", onednn=True)
-            found = predictor(images)
-        except Exception:
-            return None
-        # A relative bound, since a sure answer leaves only tiny values to differ in.
-        agrees = np.allclose(found, self.saved(images), rtol=2e-3, atol=1e-20)
-        return predictor if agrees else None
-
-    @cached_property
-    def rebuilt(self) -> Runner:
-        return self._rebuild(batch_size=0)
-
-    @cached_property
-    def rebuilt_for_one(self) -> Runner:
-        """One image waits on the filters' way from memory, so this keeps them small."""
-        return self._rebuild(batch_size=1)
-
-    def _rebuild(self, batch_size: int) -> Runner:
-        from paddlecnn.backend.forward import Forward
-        from paddlecnn.backend.verify import trusted_cpu_lowering
-
-        network, factory = self._record.network, self.factory()
-        on_cpu = self.place == "cpu" and not network.is_nn_layer
-        lowering = trusted_cpu_lowering(network, "tuned", self._notify) if on_cpu else "plain"
-        forward = Forward(network, self.weights(), self.place, lowering, factory, batch_size)
-        return lambda images: softmax(forward(images))
-
-    @cached_property
     def _program(self) -> Path | None:
         from paddlecnn.backend.inference.allowed_ops import readable, unlisted_ops
 
@@ -136,20 +141,9 @@ class Engine:
         self._notify(f"The inference model in {self._folder} {problem}; using the weights instead.")
 
 
-def _suits_tuned_lowering(graph: Graph) -> bool:
-    """Whether the maps are small, or nearly all the work is in wide 3x3 convolutions."""
-    winograd = sum(
-        graph.multiplications(node)
-        for node in graph.nodes
-        if isinstance(op := node.op, ops.Conv)
-        and (op.kernel, op.stride, op.groups) == ((3, 3), (1, 1), 1)
-        and graph.input_shapes(node)[0][0] >= 64
-    )
-    small = sum(map(prod, graph.shapes.values())) < CACHED_VALUES
-    return small or winograd >= 0.9 * graph.total_multiplications
-
-
-def softmax(logits: NDArray[np.float32]) -> Probabilities:
-    with np.errstate(invalid="ignore", over="ignore"):  # The classifier reports what is not finite.
-        powers = np.exp(logits - logits.max(axis=1, keepdims=True))
-        return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+def _with_embedding(graph: Graph) -> Graph:
+    """The graph, with the input of its head joined to the end of its logits."""
+    if graph.head is None:
+        return graph
+    joined = Node("(logits and embedding)", ops.Concat(), (graph.output, graph.head.inputs[0]))
+    return Graph(graph.input, (*graph.nodes, joined))

@@ -10,22 +10,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import psutil
 import pytest
-from inference.networks import every_op, lively_weights, random_network, save, small, untrained
+from inference.networks import lively_weights, save, small, untrained
 from PIL import Image
 
 import paddlecnn
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.inference.allowed_ops import unlisted_ops
-from paddlecnn.backend.inference.predictor import Predictor
 from paddlecnn.backend.inference.saving import save_inference
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import PADDLE_3
 from paddlecnn.data.images.decoding import BadImage, decode
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph.builder import build_graph
-from paddlecnn.inference.engine import softmax
 from paddlecnn.inference.streaming import decoding
 from paddlecnn.store.files import checksum
+from paddlecnn.tasks import softmax
 
 PROGRAM = "inference.json" if PADDLE_3 else "inference.pdmodel"
 
@@ -80,36 +79,6 @@ def test_bad_arguments_are_named(model_dir, photos):
         model.probabilities(noise(2, (3, 8, 8)))
     with pytest.raises(UsageError, match="auto, cpu"):
         paddlecnn.load(model_dir, "tpu")
-
-
-@pytest.mark.parametrize("seed", [None, 0, 1, 58, 136])  # oneDNN gets the last two wrong.
-def test_every_way_of_running_agrees(tmp_path, seed):
-    describe = every_op if seed is None else random_network(seed)
-    model = paddlecnn.load(untrained(tmp_path / "model", describe, (3, 12, 10)))
-    images, engine = noise(7, (3, 12, 10)), model.engine
-    wanted = reference_probabilities(model, images)
-    assert isinstance(engine.saved, Predictor)
-    checked = engine.saved_on_onednn or engine.saved
-    for runner in (engine.saved, checked, engine.rebuilt, engine.rebuilt_for_one):
-        np.testing.assert_allclose(runner(images), wanted, atol=2e-5)
-
-
-def test_a_short_command_runs_the_saved_model_and_a_long_one_the_tuned_lowering(model_dir):
-    engine = paddlecnn.load(model_dir, "cpu").engine
-    engine.single_use = True
-    assert engine.runner(1) is engine.saved is not None
-    assert engine.runner(50) is engine.saved_on_onednn is not None
-    assert engine.runner(10**9) is engine.rebuilt
-
-
-def test_a_loaded_model_takes_the_tuned_lowering_unless_its_maps_are_large(tmp_path):
-    def broad(net, x, classes):
-        return net.linear(net.global_avg_pool(net.relu(net.conv(x, 64, 1))), classes)
-
-    engine = paddlecnn.load(untrained(tmp_path / "small", broad, (3, 8, 8)), "cpu").engine
-    assert (engine.runner(1), engine.runner(50)) == (engine.rebuilt_for_one, engine.rebuilt)
-    engine = paddlecnn.load(untrained(tmp_path / "large", broad, (3, 300, 300)), "cpu").engine
-    assert engine.runner(50) is engine.saved_on_onednn is not None
 
 
 @pytest.mark.parametrize("name", [PROGRAM, "inference.pdiparams"])
@@ -241,7 +210,7 @@ def test_a_directory_replaced_after_loading_is_not_mixed_with_the_old_one(model_
 def test_a_directory_whose_name_is_not_utf_8_opens(model_dir, tmp_path):
     model = paddlecnn.load(shutil.copytree(model_dir, tmp_path / os.fsdecode("模型".encode("gbk"))))
     np.testing.assert_allclose(
-        model.engine.saved(noise(2)), model.engine.rebuilt(noise(2)), atol=1e-5
+        model.engine.saved(noise(2)), reference_probabilities(model, noise(2)), atol=1e-5
     )
 
 

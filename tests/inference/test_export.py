@@ -16,13 +16,13 @@ from PIL import Image
 
 import paddlecnn
 from paddlecnn.backend.inference.predictor import Predictor
+from paddlecnn.backend.inference.samples import sample_images
 from paddlecnn.backend.lowering import nn_layer
 from paddlecnn.backend.objective import Adam, Objective
 from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.export import onnx_model
 from paddlecnn.export.api import export
 from paddlecnn.graph.weights import initial_weights
-from paddlecnn.inference.samples import sample_images
 from paddlecnn.registry import finder
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.pretrained import load_pretrained
@@ -85,7 +85,9 @@ def test_a_layer_model_runs_and_exports_only_for_paddle(run, photos, tmp_path):
     model = load_model("vision-lenet")
     graph, weights = nn_layer.describe(model.build((1, 28, 28), 3), model.factory, seed=0)
     folder = save(tmp_path / "model", graph, weights, tuple("abc"), factory=model.factory)
-    assert isinstance(paddlecnn.load(folder).engine.runner(1000), Predictor)
+    assert isinstance(paddlecnn.load(folder).engine.saved, Predictor)
+    with pytest.raises(paddlecnn.PaddleCNNError, match="no embeddings"):
+        paddlecnn.load(folder).embed(photos / "1.png")
     run("export", folder, "--to", "pdmodel", "--out", tmp_path / "out")
     onnx_export = run("export", folder, "--to", "onnx", "--out", tmp_path / "x.onnx", status=1)
     assert "paddle2onnx" in onnx_export.stderr

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import paddlecnn
-from paddlecnn.backend.cpu.walk import Walk
+from paddlecnn.backend.lowering.plain import PlainLowering
 from paddlecnn.backend.runtime.startup import paddle
 
 IMAGE = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
@@ -47,8 +47,10 @@ def test_the_host_keeps_its_settings(model_dir):
 def test_a_process_forked_during_a_prediction_can_predict(model_dir, monkeypatch):
     model, building, forking = paddlecnn.load(model_dir), threading.Event(), threading.Event()
     os.register_at_fork(before=forking.set)  # Later hooks run first.
-    lower = Walk.lower
-    monkeypatch.setattr(Walk, "lower", lambda w: (building.set(), forking.wait(), lower(w))[-1])
+    lower = PlainLowering.run
+    monkeypatch.setattr(
+        PlainLowering, "run", lambda *a: (building.set(), forking.wait(), lower(*a))[-1]
+    )
     thread = threading.Thread(target=model.predict, args=[IMAGE])
     thread.start()
     assert building.wait(120)
@@ -64,16 +66,16 @@ def test_a_process_forked_during_a_prediction_can_predict(model_dir, monkeypatch
 
 
 def test_ctrl_c_waits_until_the_program_is_built(model_dir, monkeypatch):
-    model, lower, built = paddlecnn.load(model_dir), Walk.lower, []
+    model, lower, built = paddlecnn.load(model_dir), PlainLowering.run, []
 
-    def interrupted(walk):
+    def interrupted(*arguments):
         signal.raise_signal(signal.SIGINT)
-        built.append(lower(walk))
+        built.append(lower(*arguments))
         return built[-1]
 
     before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Walk, "lower", interrupted)
+        patch.setattr(PlainLowering, "run", interrupted)
         model.predict(IMAGE)
     assert built and signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert model.predict(IMAGE).label == paddlecnn.load(model_dir).predict(IMAGE).label

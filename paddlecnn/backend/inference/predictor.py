@@ -1,38 +1,38 @@
 """Runs a saved inference model on Paddle's predictor."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.paths import openable
 from paddlecnn.backend.runtime.startup import paddle
-from paddlecnn.graph.graph import IMAGES
+
+HAS_ONEDNN: bool = paddle.base.core.is_compiled_with_mkldnn()
 
 _BATCH_VALUES = 1 << 20
 _MOST_IN_BATCH = 64
 
 
 class Predictor:
-    """Probabilities for uint8 (0..255) or float32 (0..1) NCHW images, any number at a time."""
+    """A program's first output for NCHW images, any number at a time.
+
+    uint8 images are divided by 255, and float32 ones are passed as they are.
+    """
 
     def __init__(self, program: Path, place: str = "cpu", onednn: bool = False) -> None:
-        config = paddle.inference.Config(bytes(program), bytes(program.with_suffix(".pdiparams")))
-        if not settings.current.verbose:
-            config.disable_glog_info()
-        if place == "cpu":
-            settings.keep_freed_memory()
-            config.disable_gpu()
-            config.set_cpu_math_library_num_threads(settings.current.threads)
-            (config.enable_mkldnn if onednn else config.disable_mkldnn)()
-        else:
-            config.enable_use_gpu(256, gpu_index(place))
-        self._predictor = paddle.inference.create_predictor(config)
-        self._input = self._predictor.get_input_handle(IMAGES)
+        self._onednn = onednn
+        with openable(program) as file:
+            self._predictor = paddle.inference.create_predictor(_config(file, place, onednn))
+        self._input = self._predictor.get_input_handle(self._predictor.get_input_names()[0])
         self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
 
     def __call__(self, images: NDArray[np.uint8 | np.float32]) -> NDArray[np.float32]:
+        if self._onednn:
+            _reset_onednn_layout()
         most = max(1, min(_BATCH_VALUES // images[0].size, _MOST_IN_BATCH))
         outputs = []
         while len(images):
@@ -50,3 +50,27 @@ class Predictor:
         self._input.copy_from_cpu(np.ascontiguousarray(scaled))
         self._predictor.run()
         return np.asarray(self._output.copy_to_cpu()[: len(images)])
+
+
+def _config(program: Path, place: str, onednn: bool) -> Any:
+    config = paddle.inference.Config(bytes(program), bytes(program.with_suffix(".pdiparams")))
+    if not settings.current.verbose:
+        config.disable_glog_info()
+    if place != "cpu":
+        config.enable_use_gpu(256, gpu_index(place))
+        return config
+    settings.keep_freed_memory()
+    config.disable_gpu()
+    config.set_cpu_math_library_num_threads(settings.current.threads)
+    if onednn:
+        config.enable_mkldnn()
+    else:
+        config.disable_mkldnn()
+    return config
+
+
+def _reset_onednn_layout() -> None:
+    """The tuned lowering leaves oneDNN's layout at NHWC, and the end of an executor resets it."""
+    place = paddle.base.core.Place()
+    place.set_place(paddle.CPUPlace())
+    paddle.base.core.Executor(place)

@@ -1,12 +1,13 @@
 """Writes the inference model: standard ops, from float32 images in 0..1 to probabilities."""
 
 import shutil
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from paddlecnn.backend.lowering.base import Factory
-from paddlecnn.backend.lowering.plain import F, PlainLowering
+from paddlecnn.backend.lowering.plain import F, PlainLowering, to_unit_range
 from paddlecnn.backend.runtime.paths import scratch_folder
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
@@ -15,6 +16,8 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
+
+Network = Callable[[Variable], Variable]
 
 
 def save_inference(
@@ -29,45 +32,58 @@ def save_inference(
 
     With `mirror_views`, the program itself averages over each image and its flipped copy.
     """
+
+    def probabilities(network: Network, images: Variable) -> Variable:
+        if not mirror_views:
+            return F.softmax(network(images))
+        both = F.softmax(network(paddle.concat([images, paddle.flip(images, 3)])))
+        return paddle.scale(paddle.add_n(paddle.split(both, 2)), 0.5)
+
     folder.mkdir(parents=True, exist_ok=True)
-    program = "inference.json" if PADDLE_3 and not legacy else "inference.pdmodel"
-    names = [program, "inference.pdiparams"] if graph.parameters else [program]
+    lowering = OldFormat if legacy and PADDLE_3 else ForPredictor
+    graph, weights = fold_batch_norms(graph, weights)
     with scratch_folder() as scratch:
-        _save(*fold_batch_norms(graph, weights), scratch, legacy, factory, mirror_views)
-        for name in names:
-            file = scratch / name
-            if not file.is_file() or not file.stat().st_size:  # Paddle does not report a failure.
-                raise PaddleCNNError(
-                    f"Paddle did not write {name} in {scratch.parent}. Make room there, or set "
-                    "the TMPDIR environment variable to another folder."
-                )
+        files = write_program(lowering, graph, weights, scratch, factory, output=probabilities)
+        for file in files:
             if file.suffix == ".pdmodel":
                 _forget_call_stacks(file)
-            shutil.copyfile(file, folder / name)  # A move would keep the private permissions.
+            shutil.copyfile(file, folder / file.name)  # A move would keep the private permissions.
 
 
-def _save(
+def write_program(
+    lowering_type: "type[ForPredictor]",
     graph: Graph,
     weights: Weights,
-    folder: Path,
-    legacy: bool,
-    factory: Factory | None,
-    mirror_views: bool,
-) -> None:
-    old_on_new = legacy and PADDLE_3
+    scratch: Path,
+    factory: Factory | None = None,
+    *,
+    batch_size: int = -1,
+    dtype: str = "float32",
+    output: Callable[[Network, Variable], Variable] = lambda network, images: network(images),
+) -> list[Path]:
+    """Write a program and then its parameters into a scratch folder, and return their files."""
+    old_on_new = issubclass(lowering_type, OldFormat)
     with static_mode(), paddle.pir_utils.OldIrGuard() if old_on_new else nullcontext():
         session = Session()
-        lowering = (_OldFormat if old_on_new else _ForPredictor)(graph, session, factory=factory)
+        lowering = lowering_type(graph, session, factory=factory)
         with session.building() as program, paddle.static.scope_guard(session.scope):
-            images = paddle.static.data(IMAGES, [-1, *graph.input], "float32")
-            views = paddle.concat([images, paddle.flip(images, 3)]) if mirror_views else images
-            output = F.softmax(lowering.run(views)[graph.output])
-            if mirror_views:
-                output = paddle.scale(paddle.add_n(paddle.split(output, 2)), 0.5)
+            images = paddle.static.data(IMAGES, [batch_size, *graph.input], dtype)
+            result = output(lambda x: lowering.run(to_unit_range(x))[graph.output], images)
             lowering.write(weights)
             paddle.static.save_inference_model(
-                str(folder / "inference"), [images], [output], session.executor, program=program
+                str(scratch / "inference"), [images], [result], session.executor, program=program
             )
+        session.scope.erase(list(weights))  # Paddle keeps every scope until the process ends.
+    files = [scratch / ("inference.json" if PADDLE_3 and not old_on_new else "inference.pdmodel")]
+    if graph.parameters:
+        files.append(scratch / "inference.pdiparams")
+    for file in files:
+        if not file.is_file() or not file.stat().st_size:  # Paddle does not report a failure.
+            raise PaddleCNNError(
+                f"Paddle did not write {file.name} in {scratch.parent}. Make room there, or set "
+                "the TMPDIR environment variable to another folder."
+            )
+    return files
 
 
 def _forget_call_stacks(path: Path) -> None:
@@ -80,7 +96,7 @@ def _forget_call_stacks(path: Path) -> None:
     path.write_bytes(program.SerializeToString())
 
 
-class _ForPredictor(PlainLowering):
+class ForPredictor(PlainLowering):
     """`swish` is `silu` under the name that the predictor fuses into a convolution."""
 
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
@@ -89,22 +105,22 @@ class _ForPredictor(PlainLowering):
         return super()._apply(node, inputs, own)
 
 
-class _OldFormat(_ForPredictor):
+class OldFormat(ForPredictor):
     """Paddle 3.3 has moved these few functions to C++, where they know only its new format."""
 
     def _apply(self, node: Node, inputs: list[Variable], own: dict[str, Variable]) -> Variable:
         match node.op:
             case ops.Activation(function="gelu" | "sigmoid" | "tanh" as function):
-                return _append(function, {"X": inputs[0]})
+                return append_op(function, {"X": inputs[0]})
             case ops.Arithmetic(function="multiply"):
-                return _append("elementwise_mul", {"X": inputs[0], "Y": inputs[1]}, axis=-1)
+                return append_op("elementwise_mul", {"X": inputs[0], "Y": inputs[1]}, axis=-1)
             case ops.Linear():
-                product = _append("matmul_v2", {"X": inputs[0], "Y": own["weight"]}, trans_y=True)
+                product = append_op("matmul_v2", {"X": inputs[0], "Y": own["weight"]}, trans_y=True)
                 return product + own["bias"] if "bias" in own else product
         return super()._apply(node, inputs, own)
 
 
-def _append(kind: str, inputs: dict[str, Variable], **attributes: Any) -> Variable:
+def append_op(kind: str, inputs: dict[str, Variable], **attributes: Any) -> Variable:
     block = paddle.static.default_main_program().current_block()
     out = block.create_var(dtype="float32")
     block.append_op(type=kind, inputs=inputs, outputs={"Out": out}, attrs=attributes)
