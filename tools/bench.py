@@ -1,11 +1,12 @@
 """Time paddlecnn beside its peers, in turns and on the same cores, and print a Markdown table.
 
-Needs PyTorch and the [onnx] extra. Rows that read CIFAR-10 or dogs-vs-cats need PADDLECNN_DATA.
-A ratio above 1 means that paddlecnn is faster. "Of peak" is the work that direct convolution would
-do in paddlecnn's time, as a share of what large matrix products do. It can pass 100%.
+Needs PyTorch, OpenVINO and the [onnx] extra. Rows that read CIFAR-10 or dogs-vs-cats need
+PADDLECNN_DATA. A ratio above 1 means that paddlecnn is faster than the fastest peer, which is
+named first. A figure with no unit is images a second.
 """
 
 import argparse
+import json
 import os
 import re
 import subprocess
@@ -21,15 +22,18 @@ from pathlib import Path
 from statistics import median
 
 import psutil
-from bench_peer import shape_of
+from bench_peer import precisions, shape_of
 
+from paddlecnn.registry import finder
 from paddlecnn.registry.models import load_model
 
-TOOLS = Path(__file__).parent
-SCRATCH = tempfile.TemporaryDirectory()
+TOOLS = Path(__file__).resolve().parent
 PADDLECNN = [sys.executable, "-m", "paddlecnn"]
 OURS = [sys.executable, TOOLS / "bench_ours.py"]
 PEER = [sys.executable, TOOLS / "bench_peer.py"]
+if DATA := os.environ.get("PADDLECNN_DATA"):  # The commands run in another folder.
+    DATA = Path(DATA).absolute()
+    os.environ["PADDLECNN_DATA"] = str(DATA)
 MOST_DATA_BYTES = 100e6
 DEVICES = {"cpu": "cpu", "gpu": "cuda"}
 # The peers get what paddlecnn gives itself: a heap that keeps freed memory, and huge pages.
@@ -47,6 +51,8 @@ TRAININGS = [
     ("speednet", "3x32x32", 128),
     ("resnet18", "3x224x224", 32),
     ("mobilenetv3-small", "3x224x224", 32),
+    ("efficientnet-b0", "3x224x224", 8),
+    ("convnext-tiny", "3x160x160", 16),
     ("lenet-mnist", "1x28x28", 128),
     ("vgg-mini", "3x32x32", 20),
     ("vgg13", "3x32x32", 20),
@@ -55,21 +61,15 @@ TRAININGS = [
     ("catdognet", "3x50x50", 64),
     ("alexnet", "3x224x224", 32),
     ("resnet50", "3x224x224", 8),
-    ("efficientnet-b0", "3x224x224", 8),
     ("densenet", "3x32x32", 64),
     ("densenet121", "3x224x224", 8),
     ("shufflenet", "3x224x224", 20),
 ]
 # Our size and epochs; then the peer's size, epochs and batch size.
 SPEEDNETS = {"78.6%": ("micro", 1, "tiny", 1, 128), "90%": ("small", 7, "small", 5, 250)}
-CLASSIFIERS = {
-    "vgg13": "3x32x32",
-    "convnet": "3x32x32",
-    "resnet18": "3x224x224",
-    "speednet": "3x32x32",
-    "mobilenetv3-small": "3x224x224",
-    "alexnet": "3x224x224",
-}
+
+Line = tuple[str, str, str, float]
+"""What the line adds to its row's name, our figure, the peers' figures, and the ratio."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def run(*command: object, watch_memory: bool = False) -> Run:
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(
-            list(map(str, command)), stdout=output, stderr=errors, env=environment, cwd=SCRATCH.name
+            list(map(str, command)), stdout=output, stderr=errors, env=environment
         )
         while watch_memory and process.poll() is None:
             with suppress(psutil.Error):
@@ -109,8 +109,42 @@ def in_turns(rounds: int, *commands: list, watch_memory: bool = False) -> list[l
     return [list(runs) for runs in zip(*turns, strict=True)]
 
 
-def multiplications(model: str, input: str, **options: str) -> int:
-    return load_model(model, options).build(shape_of(input), 10).total_multiplications
+def multiplications(model: str, shape: tuple[int, ...]) -> int:
+    return load_model(model).build(shape, 10).total_multiplications
+
+
+def images_a_second(speed: float) -> str:
+    return f"{speed:,.{int(speed < 100)}f}"
+
+
+def versus(
+    detail: str,
+    ours: float,
+    peers: dict[str, float],
+    show: Callable[[float], str] = images_a_second,
+) -> Line:
+    """Speeds, with the fastest peer first."""
+    ranked = sorted(peers, key=peers.__getitem__, reverse=True)
+    figures = ", ".join(f"{name} {show(peers[name])}" for name in ranked)
+    return detail, show(ours), figures, ours / peers[ranked[0]]
+
+
+def training(model: str, input: str, size: int, options: argparse.Namespace) -> Iterator[Line]:
+    work = 3 * multiplications(model, shape_of(input))
+    # Each side stops after a few seconds, so this is an upper bound.
+    images = min(4 * peak() / (work + 5e6), MOST_DATA_BYTES / prod(shape_of(input)))
+    job = ["train", model, input, size, max(10, int(images / size))]
+    ours = [*OURS, *job, options.place]
+    if options.against == "plain":
+        peers = {"plain lowering": [*ours, "plain"]}
+    else:
+        names = precisions() if options.place == "cpu" else ["float16"]
+        peers = {f"PyTorch {name}": [*PEER, *job, DEVICES[options.place], name] for name in names}
+    sides = in_turns(options.rounds, [*ours, options.lowering], *peers.values(), watch_memory=True)
+    our_speed, *speeds = (median(r.number for r in runs) for runs in sides)
+    _, our_figure, figures, ratio = versus("", our_speed, dict(zip(peers, speeds, strict=True)))
+    our_memory, *memory = (max(r.megabytes for r in runs) for runs in sides)
+    yield "", f"{our_figure}; {our_memory:,.0f} MB", f"{figures}; {min(memory):,.0f} MB", ratio
 
 
 @cache
@@ -118,114 +152,122 @@ def peak() -> float:
     return run(*OURS, "peak").number
 
 
-def training(model: str, input: str, size: int, options: argparse.Namespace) -> list:
-    work = 3 * multiplications(model, input)
-    # Each side stops after a few seconds, so this is an upper bound.
-    images = min(4 * peak() / (work + 5e6), MOST_DATA_BYTES / prod(shape_of(input)))
-    steps = max(10, int(images / size))
-    job = ["train", model, input, size, steps]
-    ours, peer = [*OURS, *job, options.place], [*PEER, *job, DEVICES[options.place]]
-    peer = [*ours, "plain"] if options.against == "plain" else peer
-    sides = in_turns(options.rounds, [*ours, options.lowering], peer, watch_memory=True)
-    speeds = [median(r.number for r in runs) for runs in sides]
-    memory = [max(r.megabytes for r in runs) for runs in sides]
-    cells = [
-        f"{s:,.{int(s < 100)}f} images/s, {m:,.0f} MB" for s, m in zip(speeds, memory, strict=True)
-    ]
-    return [*cells, speeds[0] / speeds[1], speeds[0] * work]
-
-
-@cache
 def saved(model: str) -> str:
     """A barely trained model directory, with its ONNX export beside it."""
-    brief = ["--data", "glyphs", "--limit", 68, "--epochs", 1, "--input", CLASSIFIERS[model]]
-    run(*PADDLECNN, "train", "--model", model, *brief, "--out", model)
-    run(*PADDLECNN, "export", model, "--to", "onnx", "--out", f"{model}-onnx")
+    if not Path(f"{model}.onnx").exists():
+        input = "x".join(map(str, load_model(model).info.input))
+        brief = ["--data", "glyphs", "--limit", 68, "--epochs", 1, "--input", input]
+        run(*PADDLECNN, "train", "--model", model, *brief, "--out", model, "--overwrite")
+        run(*PADDLECNN, "export", model, "--to", "onnx", "--out", f"{model}.onnx")
     return model
 
 
-def classifying(model: str, count: int, options: argparse.Namespace) -> list:
-    folder = saved(model)
-    sides = in_turns(
-        options.rounds,
-        [*OURS, "classify", folder, count],
-        [*PEER, "classify_torch", folder, count],
-        [*PEER, "classify_onnx", f"{folder}-onnx/model.onnx", count],
-    )
-    ours, torch, onnx = (median(r.number for r in runs) for runs in sides)
-    peer, name = max((torch, "PyTorch"), (onnx, "onnxruntime"))
-    work = multiplications(model, CLASSIFIERS[model])
-    show = (lambda speed: f"{1000 / speed:.3g} ms") if count == 1 else "{:,.0f} images/s".format
-    return [show(ours), f"{show(peer)} ({name})", ours / peer, ours * work]
+def predicting(model: str, options: argparse.Namespace) -> Iterator[Line]:
+    shape = load_model(model).info.input
+    count = 1024 if shape[-1] <= 32 else 128 if shape[-1] <= 64 else 64
+    count = 16 if multiplications(model, shape) > 3e8 and shape[-1] > 64 else count
+    jobs = {
+        "paddlecnn": [*OURS, "predict", saved(model)],
+        "PyTorch": [*PEER, "predict_torch", model],
+        "onnxruntime": [*PEER, "predict_onnxruntime", f"{model}.onnx"],
+        "OpenVINO": [*PEER, "predict_openvino", f"{model}.onnx"],
+    }
+    sides = in_turns(options.rounds, *([*job, count, options.seconds] for job in jobs.values()))
+    speeds: dict[str, dict[str, float]] = {}
+    for name, runs in zip(jobs, sides, strict=True):
+        results = [json.loads(r.output) for r in runs]
+        for case in results[0]:
+            speeds.setdefault(case, {})[name] = median(result[case] for result in results)
+    for case, detail in ("one", "one image"), *((name, f"bulk, {name}") for name in precisions()):
+        yield versus(f", {detail}", speeds[case].pop("paddlecnn"), speeds[case])
 
 
-def commands(
-    ours: list, peer: list, work: float, options: argparse.Namespace, rounds: int = 0
-) -> list:
-    sides = in_turns(rounds or options.rounds, [*PADDLECNN, *ours], peer)
-    seconds = [median(r.seconds for r in runs) for runs in sides]
-    cells = [f"{s:.3g} s" for s in seconds]
-    if ours[0] == "train":
-        cells[0] += ", " + re.search(r"[\d.]+%", sides[0][0].output)[0]
-        cells[1] += f", {sides[1][0].number:.2%}"
-    return [*cells, seconds[1] / seconds[0], work / seconds[0]]
+def commands(ours: list, peers: dict[str, list], rounds: int) -> Iterator[Line]:
+    """Whole commands, with a line for each peer."""
+    our_runs, *sides = in_turns(rounds, [*PADDLECNN, *ours], *peers.values())
+    our_seconds = median(r.seconds for r in our_runs)
+    for name, runs in zip(peers, sides, strict=True):
+        seconds = median(r.seconds for r in runs)
+        our_figure, figure = f"{our_seconds:.3g} s", f"{name} {seconds:.3g} s"
+        if ours[0] == "train":
+            our_figure += ", " + re.search(r"[\d.]+%", our_runs[0].output)[0]
+            figure += f", {runs[0].number:.2%}"
+        yield "", our_figure, figure, seconds / our_seconds
 
 
-def inferring(model: str, photos: Path, options: argparse.Namespace) -> list:
-    folder = saved(model)
-    work = max(1, len(list(photos.rglob("*.jpg")))) * multiplications(model, CLASSIFIERS[model])
-    return commands(["infer", folder, photos], [*PEER, "infer", folder, photos], work, options)
+def inferring(
+    model: str, photos: Path, precision: str, options: argparse.Namespace
+) -> Iterator[Line]:
+    ours = ["infer", saved(model), photos, "--no-mirror-views", "--precision", precision]
+    peer = [*PEER, "infer", model, photos, precision]
+    return commands(ours, {f"PyTorch {precision}": peer}, options.rounds)
 
 
-def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], list]]]:
+def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], Iterator[Line]]]]:
+    def whole(ours: list, peers: dict[str, list], rounds: int = 0) -> Callable:
+        return lambda options: commands(ours, peers, rounds or options.rounds)
+
     for model, input, size in TRAININGS:
         yield f"train {model}, {input}, batch {size}", partial(training, model, input, size)
-    for model, input in CLASSIFIERS.items():
-        count = 64 if "224" in input else 1024
-        yield f"classify arrays, {model}", partial(classifying, model, count)
-        yield f"classify one image, {model}", partial(classifying, model, 1)
-    yield (
-        "--help",
-        partial(commands, ["--help"], [sys.executable, "-c", "import click"], 0, rounds=15),
-    )
-    if "PADDLECNN_DATA" not in os.environ:
+    for plugin in finder.installed("model"):
+        if plugin.built_in:
+            yield f"predict {plugin.name}", partial(predicting, plugin.name)
+    yield "--help", whole(["--help"], {"import click": [sys.executable, "-c", "import click"]}, 15)
+    if not DATA:
         return
-    photos = Path(os.environ["PADDLECNN_DATA"], "dogs-vs-cats").absolute()
-    yield "infer one photo, vgg13", partial(inferring, "vgg13", min(photos.rglob("*.jpg")))
-    for model in ("convnet", "vgg13", "mobilenetv3-small", "resnet18"):
-        yield f"infer 2,400 photos, {model}", partial(inferring, model, photos)
+    photos = DATA / "dogs-vs-cats"
+    for model in ("vgg13", "mobilenetv3-small", "convnext-tiny"):
+        one = min(photos.rglob("*.jpg"))
+        yield f"infer one photo, {model}", partial(inferring, model, one, "float32")
+    for model in ("convnet", "vgg13", "mobilenetv3-small", "resnet18", "convnext-tiny"):
+        for name in precisions():
+            yield f"infer 2,400 photos, {model}, {name}", partial(inferring, model, photos, name)
     model = "mobilenetv3-small"
     ours = ["train", "--model", model, "--pretrained", "--data", photos]
-    peer, work = [*PEER, "frozen_head", model, photos], 2400 * multiplications(model, "3x224x224")
-    yield f"{model} --pretrained", partial(commands, ours, peer, work)
-    for goal, (size, epochs, *peers) in SPEEDNETS.items():
+    yield f"{model} --pretrained", whole(ours, {"PyTorch": [*PEER, "frozen_head", model, photos]})
+    for goal, (size, epochs, *theirs) in SPEEDNETS.items():
         ours = ["train", "--model", "speednet", "-M", f"size={size}", "--epochs", epochs]
-        work = (150_000 * epochs + 10_000) * multiplications("speednet", "3x32x32", size=size)
-        yield f"speednet to {goal}", partial(commands, ours, [*PEER, "speednet", *peers], work)
+        peers = {f"PyTorch {name}": [*PEER, "speednet", *theirs, name] for name in precisions()}
+        yield f"speednet to {goal}", whole(ours, peers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="run the rows that match this")
+    parser.add_argument("--list", action="store_true", help="name the rows, and run none")
     parser.add_argument("--rounds", type=int, default=3, help="turns for each side")
+    parser.add_argument("--seconds", type=float, default=1, help="for each timing of a prediction")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the models between runs")
     parser.add_argument("--place", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--lowering", choices=["tuned", "plain"], default="tuned")
     parser.add_argument("--against", choices=["peer", "plain"], default="peer", help="in training")
     options = parser.parse_args()
+    only_training = (options.place, options.against) != ("cpu", "peer")
+    chosen = {
+        name: measure
+        for name, measure in rows()
+        if re.search(options.pattern, name) and (name.startswith("train ") or not only_training)
+    }
+    if options.list:
+        print(*chosen, sep="\n")
+        return
     if options.place == "gpu":
         from paddlecnn.backend.runtime.devices import gpu_obstacle
 
         if obstacle := gpu_obstacle(0):
             print(f"Skipped, with no usable GPU: {obstacle}")
             return
-    print(f"The CPU's matrix products peak at {2 * peak() / 1e9:.0f} GFLOP/s.\n")
-    print("| Work | paddlecnn | Peer | Ratio | Of peak |\n| --- | --- | --- | --- | --- |")
-    for name, measure in rows():
-        if re.search(options.pattern, name) and (
-            measure.func is training or (options.place, options.against) == ("cpu", "peer")
-        ):
-            ours, peer, ratio, rate = measure(options)
-            print(f"| {name} | {ours} | {peer} | {ratio:.2f} | {rate / peak():.0%} |", flush=True)
+    if "bfloat16" not in precisions():
+        print("This processor has no bfloat16 instructions, so every side runs in float32.\n")
+    print("| Work | paddlecnn | Peers | Ratio |\n| --- | --- | --- | --- |")
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = Path(options.keep or temporary)
+        folder.mkdir(parents=True, exist_ok=True)
+        os.chdir(folder)
+        for name, measure in chosen.items():
+            for detail, ours, peers, ratio in measure(options):
+                print(f"| {name}{detail} | {ours} | {peers} | {ratio:.2f} |", flush=True)
+        os.chdir(TOOLS)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,14 @@ import time
 from contextlib import suppress
 
 import numpy as np
-from bench_peer import TRAINING_SECONDS, median_seconds, random_images, shape_of
+from bench_peer import (
+    TRAINING_SECONDS,
+    median_seconds,
+    precisions,
+    prediction_speeds,
+    random_images,
+    shape_of,
+)
 
 import paddlecnn
 
@@ -37,11 +44,17 @@ def train(model: str, input: str, batch_size: str, steps: str, place: str, lower
     return float(share * len(images) / seconds)
 
 
-def classify(folder: str, count: str) -> float:
-    """Images a second, for so many float32 images."""
-    model = paddlecnn.load(folder, "cpu")
-    images = np.random.default_rng(0).random((int(count), *model.preprocessing.input), np.float32)
-    return len(images) / median_seconds(lambda: model.probabilities(images))
+def predict(folder: str, count: str, seconds: str) -> str:
+    models = {
+        name: paddlecnn.load(folder, "cpu", mirror_views=False, precision=name)
+        for name in precisions()
+    }
+
+    def prepare(images: np.ndarray, precision: str) -> list:
+        return [lambda: models[precision].probabilities(images)]
+
+    shape = models["float32"].preprocessing.input
+    return prediction_speeds(prepare, shape, count, seconds, precisions())
 
 
 def peak() -> float:
@@ -55,4 +68,4 @@ def peak() -> float:
 
 
 if __name__ == "__main__":
-    print({"train": train, "classify": classify, "peak": peak}[sys.argv[1]](*sys.argv[2:]))
+    print({"train": train, "predict": predict, "peak": peak}[sys.argv[1]](*sys.argv[2:]))

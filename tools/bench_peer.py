@@ -1,11 +1,15 @@
-"""The peers' side of the benchmark: `python bench_peer.py JOB ARGUMENT...` prints one number.
+"""The peers' side of the benchmark: `python bench_peer.py JOB ARGUMENT...` prints its result.
 
-Each job is what a careful PyTorch user would write: channels last, fused Adam, folded batch norms.
+Each job is what a careful user of that tool would write. In PyTorch, that means channels last,
+fused Adam and folded batch norms.
 """
 
+import json
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +21,22 @@ def shape_of(input: str) -> tuple[int, ...]:
     return tuple(map(int, input.split("x")))
 
 
-def median_seconds(call: Callable[[], object], seconds: float = 2) -> float:
-    """The median time of a call, after two that warm it up."""
+def median_seconds(call: Callable[[], object], seconds: float) -> float:
+    """The median time of at least three calls, after one that warms it up."""
+    call()
     times: list[float] = []
-    while len(times) < 5 or sum(times[2:]) < seconds:
+    while len(times) < 3 or sum(times) < seconds:
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
-    return float(np.median(times[2:]))
+    return float(np.median(times))
+
+
+def precisions() -> list[str]:
+    """float32, and bfloat16 if the processor has instructions for it."""
+    cpuinfo = Path("/proc/cpuinfo")
+    native = cpuinfo.exists() and "bf16" in cpuinfo.read_text()
+    return ["float32", "bfloat16"] if native else ["float32"]
 
 
 def random_images(shape: tuple[int, ...], count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -42,17 +54,28 @@ def new_network(model: str, shape: tuple[int, ...], images: np.ndarray, **option
     return Network(graph, initial_weights(graph, 0, images[:1000]))
 
 
-def saved_network(folder: str):
+def saved_network(folder: str, precision: str):
+    import torch
     from torch_peer import Network
 
     from paddlecnn.graph.rewrites import fold_batch_norms
     from paddlecnn.store.model_dir import read_model
 
     record, weights = read_model(Path(folder))
-    return Network(*fold_batch_norms(record.network, weights)).eval()
+    return Network(*fold_batch_norms(record.network, weights)).eval().to(getattr(torch, precision))
 
 
-def train(model: str, input: str, batch_size: str, steps: str, device: str) -> float:
+def autocast(precision: str, device: str = "cpu"):
+    import torch
+
+    if precision == "float32":
+        return nullcontext()
+    return torch.autocast(device, getattr(torch, precision))
+
+
+def train(
+    model: str, input: str, batch_size: str, steps: str, device: str, precision: str
+) -> float:
     """Images a second, from shuffled uint8 arrays to updated weights."""
     import torch
     from torch_peer import as_input
@@ -62,14 +85,14 @@ def train(model: str, input: str, batch_size: str, steps: str, device: str) -> f
     network = new_network(model, shape, images).to(device)
     optimizer = torch.optim.Adam([p for p in network.parameters() if p.requires_grad], fused=True)
     torch.backends.cudnn.benchmark = True
-    scaler = torch.amp.GradScaler(enabled=device == "cuda")
+    scaler = torch.amp.GradScaler(enabled=precision == "float16")
     batches = np.random.default_rng(0).permutation(len(images)).reshape(-1, size)
     for index, rows in enumerate(batches):
         if index == 4:
             start = time.perf_counter()
         optimizer.zero_grad()
-        with torch.autocast(device, enabled=device == "cuda"):
-            logits = network(as_input(images[rows], device))
+        with autocast(precision, device):
+            logits = network(as_input(images[rows], device)).float()
         loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels[rows]).to(device))
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -80,42 +103,108 @@ def train(model: str, input: str, batch_size: str, steps: str, device: str) -> f
     return (index - 3) * size / (time.perf_counter() - start)
 
 
-def classify_torch(folder: str, count: str) -> float:
-    """Images a second, for so many float32 images, at the best of several batch sizes."""
+def prediction_speeds(
+    prepare: Callable[[np.ndarray, str], list[Callable[[], object]]],
+    shape: tuple[int, ...],
+    count: str,
+    seconds: str,
+    precisions: list[str],
+) -> str:
+    """Images a second for one float32 image and for `count` of them, as JSON.
+
+    `prepare` takes images and a precision, and gives ways to classify them. The best one counts.
+    """
+    images = np.random.default_rng(0).random((int(count), *shape), np.float32)
+
+    def best(images: np.ndarray, precision: str) -> float:
+        ways = prepare(images, precision)
+        return len(images) / min(median_seconds(way, float(seconds)) for way in ways)
+
+    bulk = {precision: best(images, precision) for precision in precisions}
+    return json.dumps({"one": best(images[:1], "float32"), **bulk})
+
+
+def batchings(images: np.ndarray) -> list[list[np.ndarray]]:
+    """The images in small batches, and in larger ones."""
+    sizes = (2, 8) if images.shape[-1] > 64 else (16, 128)
+    return [np.split(images, len(images) // size) for size in {min(s, len(images)) for s in sizes}]
+
+
+def predict_torch(folder: str, count: str, seconds: str) -> str:
     import torch
 
-    network = saved_network(folder)
-    images = torch.rand(int(count), *network.graph.input)
+    networks = {precision: saved_network(folder, precision) for precision in precisions()}
 
-    def classify(size: int) -> None:
-        for batch in images.split(size):
-            network(batch.contiguous(memory_format=torch.channels_last)).softmax(1)
+    def classify(precision: str, batches: list[np.ndarray]) -> None:
+        for batch in map(torch.from_numpy, batches):
+            images = batch.to(getattr(torch, precision), memory_format=torch.channels_last)
+            networks[precision](images).float().softmax(1)
+
+    def prepare(images: np.ndarray, precision: str) -> list:
+        return [partial(classify, precision, batches) for batches in batchings(images)]
 
     with torch.inference_mode():
-        return _best_speed(classify, len(images))
+        shape = networks["float32"].graph.input
+        return prediction_speeds(prepare, shape, count, seconds, precisions())
 
 
-def classify_onnx(file: str, count: str) -> float:
+def predict_onnxruntime(file: str, count: str, seconds: str) -> str:
+    """onnxruntime has no bfloat16 convolutions for x86 processors."""
     import onnxruntime
 
     from paddlecnn.system import usable_cores
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = usable_cores()
+    onnxruntime.disable_telemetry_events()
     session = onnxruntime.InferenceSession(file, options)
+
+    def classify(batches: list[np.ndarray]) -> None:
+        for batch in batches:
+            session.run(None, {"images": batch})
+
+    def prepare(images: np.ndarray, _: str) -> list:
+        return [partial(classify, batches) for batches in batchings(images)]
+
     shape = session.get_inputs()[0].shape[1:]
-    images = np.random.default_rng(0).random((int(count), *shape), np.float32)
-
-    def classify(size: int) -> None:
-        for start in range(0, len(images), size):
-            session.run(None, {"images": images[start : start + size]})
-
-    return _best_speed(classify, len(images))
+    return prediction_speeds(prepare, shape, count, seconds, ["float32"])
 
 
-def _best_speed(classify: Callable[[int], None], count: int) -> float:
-    sizes = {min(size, count) for size in (8, 64, 256)}
-    return max(count / median_seconds(lambda s=size: classify(s), 0.7) for size in sizes)
+def predict_openvino(file: str, count: str, seconds: str) -> str:
+    """Small batches in a stream on each core, or larger ones on all cores; shapes are static."""
+    sys.modules["openvino_telemetry"] = None  # Its import would report to Intel.
+    import openvino
+
+    core = openvino.Core()
+    model = core.read_model(file)
+    shape = [side.get_length() for side in list(model.input().partial_shape)[1:]]
+
+    def compiled(batch: np.ndarray, precision: str, hint: str):
+        model.reshape(batch.shape)
+        name = {"float32": "f32", "bfloat16": "bf16"}[precision]
+        settings = {"PERFORMANCE_HINT": hint, "INFERENCE_PRECISION_HINT": name}
+        return core.compile_model(model, "CPU", settings)
+
+    def in_streams(queue, batches: list[np.ndarray]) -> None:
+        for batch in batches:
+            queue.start_async(batch, share_inputs=True)
+        queue.wait_all()
+
+    def in_turn(request, batches: list[np.ndarray]) -> None:
+        for batch in batches:
+            request.infer(batch, share_inputs=True)
+
+    def prepare(images: np.ndarray, precision: str) -> list:
+        large = min(batchings(images), key=len)
+        request = compiled(large[0], precision, "LATENCY").create_infer_request()
+        ways = [partial(in_turn, request, large)]
+        if len(images) > 1:
+            small = np.split(images, 8 * len(large))
+            queue = openvino.AsyncInferQueue(compiled(small[0], precision, "THROUGHPUT"))
+            ways.append(partial(in_streams, queue, small))
+        return ways
+
+    return prediction_speeds(prepare, shape, count, seconds, precisions())
 
 
 def photo_batches(paths: list[Path], side: int):
@@ -144,12 +233,13 @@ def outputs_for_photos(network, paths: list[Path]):
 
     with torch.no_grad():
         batches = photo_batches(paths, network.graph.input[1])
-        return torch.cat([network(as_input(batch)) for batch in batches])
+        dtype = next(network.parameters()).dtype
+        return torch.cat([network(as_input(batch).to(dtype)).float() for batch in batches])
 
 
-def infer(folder: str, photos: str) -> float:
+def infer(folder: str, photos: str, precision: str) -> float:
     paths = sorted(Path(photos).rglob("*.jpg")) or [Path(photos)]
-    best = outputs_for_photos(saved_network(folder), paths).softmax(1).max(1)
+    best = outputs_for_photos(saved_network(folder, precision), paths).softmax(1).max(1)
     for line in zip(paths, best.indices.tolist(), best.values.tolist(), strict=True):
         print(*line)
     return len(paths)
@@ -185,7 +275,7 @@ def frozen_head(model: str, photos: str) -> float:
     return (head(test_x).argmax(1) == test_y).float().mean().item()
 
 
-def speednet(size: str, epochs: str, batch_size: str) -> float:
+def speednet(size: str, epochs: str, batch_size: str, precision: str) -> float:
     """The CIFAR-10 test accuracy of airbench's kind of recipe."""
     import torch
     from torch_peer import as_input
@@ -210,11 +300,10 @@ def speednet(size: str, epochs: str, batch_size: str) -> float:
     for step in range(steps):
         images, labels = batches[step]
         network.zero_grad()
+        with autocast(precision):
+            logits = network(as_input(images)).float()
         torch.nn.functional.cross_entropy(
-            network(as_input(images)),
-            torch.from_numpy(labels),
-            label_smoothing=0.2,
-            reduction="sum",
+            logits, torch.from_numpy(labels), label_smoothing=0.2, reduction="sum"
         ).backward()
         sgd.step()
         schedule.step()
@@ -230,13 +319,13 @@ def speednet(size: str, epochs: str, batch_size: str) -> float:
                 weight.mul_(len(weight) ** 0.5 / weight.norm())
                 weight.sub_(x.view(weight.shape), alpha=0.12 * (1 - step / steps))
     network.eval()
-    with torch.inference_mode():
+    with torch.inference_mode(), autocast(precision):
         parts = (data.test.take(slice(start, start + 250)) for start in range(0, 10_000, 250))
         guesses = torch.cat([network(as_input(part)).argmax(1) for part in parts])
     return float((guesses.numpy() == data.test.labels).mean())
 
 
-JOBS = [train, classify_torch, classify_onnx, infer, frozen_head, speednet]
+JOBS = [train, predict_torch, predict_onnxruntime, predict_openvino, infer, frozen_head, speednet]
 
 if __name__ == "__main__":
     print({job.__name__: job for job in JOBS}[sys.argv[1]](*sys.argv[2:]))

@@ -43,9 +43,37 @@ class Affine(nn.Module):
         return torch.addcmul(self.shift, x, self.scale)
 
 
+class LayerNorm(nn.LayerNorm):
+    """Over the channels. With channels last, the two permutations copy nothing."""
+
+    def forward(self, x):
+        return super().forward(x.movedim(1, -1)).movedim(-1, 1)
+
+
+class LayerScale(nn.Module):
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(channels))
+
+    def forward(self, x):
+        return (x.movedim(1, -1) * self.weight.to(x.dtype)).movedim(-1, 1)
+
+
+class Pointwise(nn.Conv2d):
+    """A 1x1 convolution as a matrix product, which is how timm runs those after a layer norm."""
+
+    def forward(self, x):
+        rows = nn.functional.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias)
+        return rows.movedim(-1, 1)
+
+
 def module_for(graph: Graph, node: Node) -> nn.Module:
     shape = graph.input_shapes(node)[0]
     match op := node.op:
+        case ops.Conv(kernel=(1, 1), stride=(1, 1), padding=(0, 0), groups=1) if any(
+            isinstance(other.op, ops.LayerNorm) for other in graph.nodes
+        ):
+            return Pointwise(shape[0], op.filters, 1, bias=op.bias)
         case ops.Conv():
             return nn.Conv2d(
                 shape[0], op.filters, op.kernel, op.stride, op.padding, 1, op.groups, op.bias
@@ -55,6 +83,10 @@ def module_for(graph: Graph, node: Node) -> nn.Module:
         case ops.BatchNorm():
             kind = nn.BatchNorm2d if len(shape) == 3 else nn.BatchNorm1d
             return kind(shape[0], op.epsilon, 1 - op.momentum)
+        case ops.LayerNorm():
+            return LayerNorm(shape[0], op.epsilon, op.affine)
+        case ops.LayerScale():
+            return LayerScale(shape[0])
         case ops.Pool():
             kind = nn.MaxPool2d if op.reduce == "max" else nn.AvgPool2d
             return kind(op.kernel, op.stride, op.padding)
