@@ -110,7 +110,7 @@ class Classifier:
         """
         return self._run(images, total, embeddings=False).probabilities
 
-    def embed(self, images: Source | Iterable[Source]) -> NDArray[np.float32]:
+    def embed(self, images: "Source | Iterable[Source]") -> NDArray[np.float32]:
         """The vector from which the network's last linear layer classifies each image.
 
         Similar images have similar vectors, so these suit search and clustering.

@@ -17,7 +17,7 @@ from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
 from paddlecnn.tasks import softmax
 
 if TYPE_CHECKING:
-    from paddlecnn.backend.inference.engines import Workload
+    from paddlecnn.backend.inference.choice import Workload
 
 Images = NDArray[np.uint8 | np.float32]
 Probabilities = NDArray[np.float32]
@@ -71,7 +71,7 @@ class Engine:
 
         With `embeddings`, its outputs are sure to include those, if the graph has a head.
         """
-        from paddlecnn.backend.inference.engines import Workload
+        from paddlecnn.backend.inference.choice import Workload
 
         work = Workload(count, self.place, self.precision, np.dtype(dtype), self.single_use)
         key = work if self.single_use else work.recurring(), embeddings
@@ -80,7 +80,7 @@ class Engine:
         return self._chosen[key]
 
     def _choose(self, work: "Workload", embeddings: bool) -> Classify:
-        from paddlecnn.backend.inference.engines import announce, rank_engines
+        from paddlecnn.backend.inference.choice import announce, rank_engines
 
         plain = rank_engines(self._record.graph, work) == ["plain"]
         if plain and not embeddings and (saved := self.saved):

@@ -9,8 +9,9 @@ from inference.networks import every_op, lively_weights, random_network, small, 
 
 import paddlecnn
 from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.inference import engines, openvino
-from paddlecnn.backend.inference.engines import Workload, fastest_forward, obstacle, rank_engines
+from paddlecnn.backend.inference import choice, engines, openvino
+from paddlecnn.backend.inference.choice import Workload, obstacle, rank_engines
+from paddlecnn.backend.inference.engines import fastest_forward
 from paddlecnn.backend.runtime import settings
 from paddlecnn.data.images.decoding import BadImage
 from paddlecnn.errors import UsageError
@@ -25,7 +26,7 @@ IMAGES = np.random.default_rng(0).integers(256, size=(21, *SHAPE), dtype="u1")
 @pytest.fixture(autouse=True)
 def all_cores(monkeypatch):
     """Commands that other tests run in this process leave their settings behind."""
-    monkeypatch.setattr(settings.current, "threads", engines.usable_cores())
+    monkeypatch.setattr(settings.current, "threads", choice.usable_cores())
     monkeypatch.setattr(settings.current, "verbose", False)
 
 
@@ -104,11 +105,11 @@ def test_an_inner_feature_map_can_be_the_output():
 def test_the_rule(monkeypatch, model, work, with_openvino, without):
     loaded = load_model(model)
     graph = loaded.build(loaded.info.input, 10)
-    monkeypatch.setattr(engines, "HAS_ONEDNN", True)
+    monkeypatch.setattr(choice, "HAS_ONEDNN", True)
     for available, first in (True, with_openvino), (False, without):
-        monkeypatch.setattr(openvino, "AVAILABLE", available)
+        monkeypatch.setattr(choice, "HAS_OPENVINO", available)
         assert rank_engines(graph, work)[0] == first
-    monkeypatch.setattr(engines, "HAS_ONEDNN", False)
+    monkeypatch.setattr(choice, "HAS_ONEDNN", False)
     assert set(rank_engines(graph, work)) <= {"tuned", "plain"}
 
 

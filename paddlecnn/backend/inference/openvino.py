@@ -26,12 +26,9 @@ from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 
 core, proto = paddle.base.core, paddle.base.proto.framework_pb2
 
-_OP = "openvino_engine"
 _OUTPUT = "output"
 _VALUES_PER_THREAD = 2**22
 _IMAGES_PER_THREAD = 8
-
-AVAILABLE: bool = _OP in core.get_all_op_names()
 
 
 class OpenVino:
@@ -106,7 +103,7 @@ def _bulk_size(graph: Graph) -> int:
 
 
 def _engine_op(key: str, program: Path, precision: Precision) -> Any:
-    op = proto.OpDesc(type=_OP)
+    op = proto.OpDesc(type="openvino_engine")
     op.inputs.add(parameter="Xs", arguments=[IMAGES])
     op.outputs.add(parameter="Ys", arguments=[_OUTPUT])
     op.attrs.add(name="origin_fetch_outputs_dtype", type=proto.INTS, ints=[proto.VarType.FP32])

@@ -11,8 +11,6 @@ from paddlecnn.backend.runtime.devices import gpu_index
 from paddlecnn.backend.runtime.paths import openable
 from paddlecnn.backend.runtime.startup import paddle
 
-HAS_ONEDNN: bool = paddle.base.core.is_compiled_with_mkldnn()
-
 _BATCH_VALUES = 1 << 20
 _MOST_IN_BATCH = 64
 
