@@ -156,6 +156,8 @@ class Prediction:
 
     classes: tuple[str, ...] = field(repr=False)
     probabilities: NDArray[np.float32]
+    unsure: bool = False
+    """Whether the image is unlike the training images, or is too close to call."""
 
     @property
     def label(self) -> str:
@@ -172,7 +174,7 @@ class Prediction:
 
     def as_json(self, top: int = 5) -> dict[str, object]:
         guesses = msgspec.to_builtins(self.top(top))
-        return {**guesses[0], "top": guesses}
+        return {**guesses[0], "top": guesses, "unsure": self.unsure}
 
     def __repr__(self) -> str:
         return f"Prediction(label={self.label!r}, probability={self.probability:.4f})"

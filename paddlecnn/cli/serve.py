@@ -21,16 +21,17 @@ from paddlecnn.inference.extras import require_extra
 @click.option("--max-upload", type=click.FloatRange(0.001, 2000), default=32, show_default=True,
               metavar="MB", help="The largest request to accept.")  # fmt: skip
 def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
-    """Serve POST /predict, GET /health, OpenAPI at /docs, and a page to drop images on."""
+    """Answer POST /predict over HTTP, with a page to drop images on. /docs describes the API."""
     require_extra("serve")
-    import uvicorn
-
+    from paddlecnn.serving.admission import MEGABYTE, Admission, Limits
     from paddlecnn.serving.batcher import MAX_BATCH
-    from paddlecnn.serving.server import MEGABYTE, create_app
+    from paddlecnn.serving.protocol import Server
+    from paddlecnn.serving.server import create_app
 
     logging.getLogger("python_multipart").setLevel(logging.ERROR)  # The client is told instead.
     with _listen(host, port) as listener:
-        app = create_app(model, round(max_upload * MEGABYTE))
+        admission = Admission(Limits(upload_bytes=round(max_upload * MEGABYTE)))
+        app = create_app(model, admission, note)
         for count in 1, MAX_BATCH:
             model.prepare(count)
         address, port = listener.getsockname()[:2]
@@ -39,7 +40,7 @@ def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
         shown = f"[{address}]" if ":" in address else address
         say(f"Serving {model.folder} on {model.engine.place} at http://{shown}:{port}")
         try:
-            uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+            Server(app, admission).run([listener])
         except KeyboardInterrupt:
             note("Stopped.")
 

@@ -4,14 +4,12 @@ import asyncio
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import FastAPI, HTTPException, Query, Request
 from fastapi.responses import HTMLResponse, JSONResponse
 from pydantic import BaseModel, Field
-from starlette.datastructures import UploadFile
-from starlette.requests import ClientDisconnect
-from starlette.types import Message
 
 from paddlecnn import __version__
 from paddlecnn.data.images.decoding import BadImage, decode
@@ -20,21 +18,24 @@ from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.heatmap import last_map
 from paddlecnn.reports.page import image_url, templates
 from paddlecnn.results import Prediction
+from paddlecnn.serving.admission import MEGABYTE, Admission, Upload
 from paddlecnn.serving.batcher import Batcher
-from paddlecnn.system import usable_cores
-
-MEGABYTE = 1_000_000
+from paddlecnn.serving.decoders import Decoders
+from paddlecnn.serving.uploads import receive_image
 
 
 class Guess(BaseModel):
-    label: str
-    probability: float
+    label: str = Field(description="The likeliest class.")
+    probability: float = Field(description="Its probability, from 0 to 1.")
 
 
 class Answer(Guess):
-    top: list[Guess]
-    mirror_views: bool = Field(description="Whether the image was averaged with its mirror image.")
-    heatmap: str | None = Field(None, description="A `data:` address of a JPEG, if asked for.")
+    top: list[Guess] = Field(description="The likeliest classes, best first.")
+    unsure: bool = Field(
+        description="Whether the image is unlike the training images, or is too close to call."
+    )
+    mirror_views: bool = Field(description="Whether the image was averaged with its flipped copy.")
+    heatmap: str | None = Field(None, description="A data: address of a JPEG, if you asked for it.")
 
 
 class Health(BaseModel):
@@ -54,34 +55,69 @@ _UPLOAD = {
     },
 }
 _REFUSALS: dict[int | str, dict[str, Any]] = {
-    400: {"description": "The body is no readable image; `detail` says why."},
-    413: {"description": "The body is over the upload limit."},
+    400: {"description": "The image cannot be read, or the model has no heat map."},
+    408: {"description": "The upload stalled, or took too long."},
+    413: {"description": "The request is over the upload limit."},
+    500: {"description": "The model failed. The server's own log says why."},
+    503: {"description": "The server is busy or is stopping. Try again after Retry-After seconds."},
 }
 
 
-def create_app(model: Classifier, max_upload_bytes: int) -> FastAPI:
+class _Predictor:
     """The model runs on one thread of its own, and images are decoded on others."""
-    runner, decoders = ThreadPoolExecutor(1), ThreadPoolExecutor(usable_cores())
-    batcher = Batcher(model.probabilities, runner)
-    name, no_heatmap = model.folder.resolve().name, _why_no_heatmap(model)
-    page = templates.get_template("serve.html").render(
-        name=name,
-        classes=model.classes,
-        mirror_views=model.mirror_views,
-        explainable=no_heatmap is None,
-        limit=f"{max_upload_bytes / MEGABYTE:g} MB",
-    )
+
+    def __init__(self, model: Classifier) -> None:
+        self._model, self._thread, self._decoders = model, ThreadPoolExecutor(1), Decoders()
+        self._batcher = Batcher(model.predict_batch, self._thread)
+
+    async def predict(self, upload: Upload) -> Prediction:
+        to_pixels = partial(decode, preprocessing=self._model.preprocessing)
+        decoding = asyncio.create_task(self._decoders.run(to_pixels, upload))
+        return await self._batcher.classify(decoding)
+
+    async def explain(self, upload: Upload) -> tuple[Prediction, str]:
+        """The prediction, and the address of its heat map."""
+        decoded = await self._decoders.run(self._model.decode_to_explain, upload)
+        loop = asyncio.get_running_loop()
+        found = await loop.run_in_executor(self._thread, self._model.explain_decoded, *decoded)
+        return found.prediction, await asyncio.to_thread(lambda: image_url(found.overlay()))
+
+
+def create_app(model: Classifier, admission: Admission, log: Callable[[str], None]) -> FastAPI:
+    """The application. `log` gets the errors that name local paths, which no visitor may see."""
+    predictor, no_heatmap = _Predictor(model), _why_no_heatmap(model)
+    max_upload_bytes = admission.limits.upload_bytes
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        with runner, decoders:
-            yield
+        deadlines = asyncio.create_task(admission.enforce_deadlines())
+        yield
+        deadlines.cancel()
 
-    app = FastAPI(title="paddlecnn", version=__version__, lifespan=lifespan, redoc_url=None)
+    # FastAPI's own documentation pages load their scripts from the internet.
+    app = FastAPI(
+        title="paddlecnn", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None
+    )
+
+    def page(template: str, **values: object) -> HTMLResponse:
+        text = templates.get_template(template).render(
+            name=model.folder.resolve().name, limit=f"{max_upload_bytes / MEGABYTE:g} MB", **values
+        )
+        return HTMLResponse(text.encode(errors="replace"))
 
     @app.get("/", include_in_schema=False)
     async def index() -> HTMLResponse:
-        return HTMLResponse(page.encode(errors="replace"))
+        return page(
+            "serve.html",
+            classes=model.classes,
+            mirror_views=model.mirror_views,
+            explainable=no_heatmap is None,
+            max_upload_bytes=max_upload_bytes,
+        )
+
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> HTMLResponse:
+        return page("api.html", fields=Answer.model_fields, refusals=_REFUSALS)
 
     @app.get("/health")
     async def health() -> Health:
@@ -102,58 +138,31 @@ def create_app(model: Classifier, max_upload_bytes: int) -> FastAPI:
         request: Request, top: Annotated[int, Query(ge=1)] = 5, heatmap: bool = False
     ) -> JSONResponse:
         """Classify one image, sent as the whole body or as the one file of a form."""
-        content = await _uploaded(request, max_upload_bytes)
-        if heatmap and no_heatmap:
-            raise HTTPException(400, no_heatmap)
-        extra: dict[str, object] = {"mirror_views": model.mirror_views}
-        if heatmap:
-            found = await _on(runner, model.explain, content)
-            prediction = found.prediction
-            extra["heatmap"] = await _on(decoders, lambda: image_url(found.overlay()))
-        else:
-            pixels = _on(decoders, decode, content, model.preprocessing)
-            prediction = Prediction(model.record.classes, await batcher.classify(pixels))
-        return JSONResponse(prediction.as_json(top) | extra)
+
+        async def answer(upload: Upload) -> JSONResponse:
+            await receive_image(request, upload, admission)
+            extra: dict[str, object] = {"mirror_views": model.mirror_views}
+            if not heatmap:
+                prediction = await predictor.predict(upload)
+            elif no_heatmap:
+                raise HTTPException(400, no_heatmap)
+            else:
+                prediction, extra["heatmap"] = await predictor.explain(upload)
+            return JSONResponse(prediction.as_json(top) | extra)
+
+        return await admission.run(answer)
 
     @app.exception_handler(PaddleCNNError)
     async def refuse(request: Request, error: PaddleCNNError) -> JSONResponse:
-        return JSONResponse({"detail": str(error)}, 400 if isinstance(error, BadImage) else 500)
+        if not isinstance(error, BadImage):
+            log(str(error))
+            return JSONResponse({"detail": _REFUSALS[500]["description"]}, 500)
+        if error.reason.startswith("HEIC"):  # The reason holds a command that installs the extra.
+            log(str(error))
+            return JSONResponse({"detail": "This server cannot read HEIC. Send JPEG or PNG."}, 400)
+        return JSONResponse({"detail": str(error)}, 400)
 
     return app
-
-
-def _on(
-    executor: ThreadPoolExecutor, function: Callable[..., Any], *arguments: Any
-) -> asyncio.Future[Any]:
-    return asyncio.get_running_loop().run_in_executor(executor, function, *arguments)
-
-
-async def _uploaded(request: Request, limit: int) -> bytes:
-    """The image's bytes. The limit counts what arrives too, since a body need state no length."""
-    too_large = HTTPException(413, f"An upload may have at most {limit:,} bytes; scale it down.")
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
-    received = 0
-
-    async def receive() -> Message:
-        nonlocal received
-        message = await request.receive()
-        received += len(message.get("body", b""))
-        if received > limit:
-            raise too_large
-        return message
-
-    limited = Request(request.scope, receive)
-    try:
-        if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-            return await limited.body()
-        async with limited.form(max_files=1) as form:
-            for _, value in form.multi_items():
-                if isinstance(value, UploadFile):
-                    return await value.read()
-    except (ClientDisconnect, ValueError) as error:  # The form parser's errors are ValueErrors.
-        raise HTTPException(400, f"The upload is incomplete or malformed. {error}") from None
-    raise HTTPException(400, "The form has no file. Send one, as in: curl -F file=@photo.jpg")
 
 
 def _why_no_heatmap(model: Classifier) -> str | None:

@@ -4,6 +4,7 @@ import tempfile
 
 import numpy as np
 import pytest
+from inference.browsing import browser, page  # noqa: F401
 from inference.networks import untrained
 from inference.shapes import CLASSES, draw_shapes, shape_finder
 from PIL import Image
