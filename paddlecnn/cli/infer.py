@@ -15,6 +15,7 @@ from paddlecnn.data.dataset import SPLITS, Source
 from paddlecnn.data.images.decoding import BadImage, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.inference.classifier import Classifier
+from paddlecnn.inference.sorting import UNSURE, Sorter
 from paddlecnn.reports.tables import csv_file, row_writer
 from paddlecnn.results import Prediction
 
@@ -41,6 +42,7 @@ class _Command(click.Command):
 @click.option("--csv", type=Path, metavar="[FILE.csv]", help="Print CSV, or write it to a file.")
 @options.as_json
 @click.option("--plot", type=Path, metavar="FILE", help="Draw the first images and their labels.")
+@click.option("--sort", type=Path, metavar="DIR", help="Copy the images into a folder per class.")
 @click.option("--data", metavar="NAME_OR_PATH", help="Classify a data set, through its reader.")
 @click.option("--split", type=click.Choice(SPLITS), help="Only this split of --data.")
 @options.data_options
@@ -52,6 +54,7 @@ def command(
     csv: Path | None,
     as_json: bool,
     plot: Path | None,
+    sort: Path | None,
     data: str | None,
     split: str | None,
     data_options: dict[str, str],
@@ -75,6 +78,9 @@ def command(
         claim(path, overwrite)
     named: list[tuple[str, Source]] = [(path, path) for path in image_paths(images)]
     named += _samples(data, data_options, split) if data is not None else []
+    if sort:
+        named = _sortable(named, sort)
+    sorter = Sorter(sort, model.classes) if sort else None
 
     failures = Failures()
     plotted: list[tuple[str, Source, Prediction]] = []
@@ -87,12 +93,31 @@ def command(
                 failures.report(name, result)
                 continue
             show(name, result)
+            if sorter:
+                sorter.add(Path(str(source)), result)
             if plot and len(plotted) < MOST_PLOTTED:
                 plotted.append((name, source, result))
     if plot and plotted:
         _plot(model, plotted, plot)
         note(f"Drew {len(plotted)} of {len(named):,} images in {plot}")
+    if sorter and (total := sorter.counts.total()):
+        unsure = sorter.counts[UNSURE]
+        remark = f", with {unsure:,} in {UNSURE}" if unsure else ""
+        note(f"Sorted {total:,} of {len(named):,} images into {sort}{remark}.")
     failures.finish(len(named))
+
+
+def _sortable(named: list[tuple[str, Source]], folder: Path) -> list[tuple[str, Source]]:
+    """The images, without the copies that an earlier --sort left among them."""
+    if folder.is_file():
+        raise PaddleCNNError(f"{folder} is a file. Give --sort the name of a folder.")
+    if not all(isinstance(source, str | Path) for _, source in named):
+        raise PaddleCNNError("--sort copies files, and these images are not separate files.")
+    root = folder.resolve()
+    outside = [item for item in named if root not in Path(str(item[1])).resolve().parents]
+    if 0 < len(outside) < len(named):
+        note(f"Skipping {len(named) - len(outside):,} images that are in {folder} already.")
+    return outside or named
 
 
 def _samples(data: str, options: dict[str, str], split: str | None) -> list[tuple[str, Source]]:
@@ -109,7 +134,9 @@ def _samples(data: str, options: dict[str, str], split: str | None) -> list[tupl
 def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Iterator[Show]:
     def as_text(name: str, prediction: Prediction) -> None:
         best, *others = (f"{g.label} {g.probability:.1%}" for g in prediction.top(top))
-        say(f"{name}: {best}" + (f"  ({', '.join(others)})" if others else ""))
+        rest = f"  ({', '.join(others)})" if others else ""
+        mark = "  unsure" if prediction.unsure else ""
+        say(f"{name}: {best}{rest}{mark}")
 
     def as_line(name: str, prediction: Prediction) -> None:
         say_json({"path": name, **prediction.as_json(top), "mirror_views": model.mirror_views})
@@ -118,7 +145,8 @@ def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Ite
         cells = [name, *(cell for g in prediction.top(top) for cell in (g.label, g.probability))]
         if csv == STDOUT:
             cells = [printable(cell) if isinstance(cell, str) else cell for cell in cells]
-        write_row([*cells, *[True] * model.mirror_views])
+        views = [True] if model.mirror_views else []
+        write_row([*cells, *views, prediction.unsure])
         if as_json:
             as_line(name, prediction)
 
@@ -127,7 +155,7 @@ def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Ite
         return
     ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     header = ["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "probability"))]
-    header += ["mirror_views"] * model.mirror_views
+    header += ["mirror_views", "unsure"] if model.mirror_views else ["unsure"]
     table = nullcontext(row_writer(sys.stdout, header)) if csv == STDOUT else csv_file(csv, header)
     with table as write_row:
         yield as_row
@@ -140,5 +168,8 @@ def _plot(model: Classifier, rows: Sequence[tuple[str, Source, Prediction]], pat
 
     images = [open_image(source, model.preprocessing, longest=512) for _, source, _ in rows]
     views = ", mirrored views" if model.mirror_views else ""
-    captions = [f"{p.label} {p.probability:.1%}{views}\n{Path(name).name}" for name, _, p in rows]
+    captions = [
+        f"{p.label} {p.probability:.1%}{', unsure' if p.unsure else ''}{views}\n{Path(name).name}"
+        for name, _, p in rows
+    ]
     save_figure(image_sheet(images, captions, note), path)
