@@ -72,7 +72,8 @@ class Admission:
                 raise _http_error(503, _BUSY)
             self._refuse(slowest, 503, _BUSY)
         upload = Upload()
-        task = self._tasks[upload] = asyncio.create_task(answer(upload))
+        task = asyncio.create_task(answer(upload))
+        self._tasks[upload] = task
         try:
             return await task
         except asyncio.CancelledError:
