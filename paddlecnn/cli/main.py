@@ -19,6 +19,7 @@ COMMANDS = {
     "explain": "Draw where a model looks in an image.",
     "export": "Write a model as ONNX, or for Paddle 2.x.",
     "serve": "Answer predictions over HTTP, with a page to try them.",
+    "runs": "Compare model directories in a table.",
     "summary": "Show a network's layers, shapes and parameters.",
     "models": "List the installed networks, or describe one.",
     "datasets": "List the installed readers, or describe one.",
