@@ -7,6 +7,7 @@ import msgspec
 
 from paddlecnn.cli import options
 from paddlecnn.cli.console import note, say, say_json, say_table
+from paddlecnn.cli.eval_thresholds import print_thresholds, recall_option, threshold_figures
 from paddlecnn.cli.predicting import MIRRORED, claim, overwrite, with_model
 from paddlecnn.data.heldout import HeldOut
 from paddlecnn.data.image_set import ImageSet
@@ -14,11 +15,17 @@ from paddlecnn.data.images.decoding import open_image
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.evaluation import evaluate, images_to_score
 from paddlecnn.reports.tables import csv_file
+from paddlecnn.reports.wording import class_share_text, share_text, worst_classes_text
 from paddlecnn.results import Accuracy, Evaluation
 
 MOST_CLASSES = 20
 MOST_CONFUSIONS = 5
 MOST_MISTAKES = 48
+STARTS = {
+    "pretrained": "pretrained weights",
+    "init": "the weights of another model",
+    "scratch": "random weights",
+}
 
 
 @click.command()
@@ -27,6 +34,7 @@ MOST_MISTAKES = 48
 @options.data_options
 @click.option("--top", type=click.IntRange(min=1), default=5, show_default=True, metavar="K",
               help="The k of top-k accuracy.")  # fmt: skip
+@recall_option
 @click.option("--csv", type=Path, metavar="FILE", help="Write every prediction.")
 @click.option("--report", type=Path, metavar="FILE", help="Write a page with the worst mistakes.")
 @options.as_json
@@ -36,6 +44,7 @@ def command(
     data: str | None,
     data_options: dict[str, str],
     top: int,
+    recall: float,
     csv: Path | None,
     report: Path | None,
     as_json: bool,
@@ -59,17 +68,18 @@ def command(
             "unreadable": len(images.unreadable),
             "mirror_views": model.mirror_views,
         }
-        say_json(_figures(evaluation, top) | extra)
+        say_json(_figures(evaluation, top) | threshold_figures(evaluation, recall) | extra)
     else:
         _print_figures(evaluation, clean, top, model.mirror_views)
         _print_classes(evaluation)
+        print_thresholds(evaluation, recall)
     for caveat in held.caveats:
         note(caveat)
     if csv:
         _write_predictions(csv, images, evaluation)
         note(f"Wrote {csv}")
     if report:
-        _write_report(report, model, held, evaluation)
+        _write_report(report, model, held, evaluation, recall)
         note(f"Wrote {report}")
 
 
@@ -97,21 +107,16 @@ def _print_figures(evaluation: Evaluation, clean: Accuracy | None, top: int, fli
         figures["Without look-alikes"] = str(clean)
     if 1 < top < len(evaluation.classes):
         figures[f"Top-{top} accuracy"] = str(evaluation.top_estimate(top))
-    percent = f"{{:.{evaluation.estimate.decimals}%}}".format
+    lowest = class_share_text(worst.recall)
     figures |= {
         "Balanced accuracy": str(evaluation.balanced_estimate),
-        "Majority baseline": percent(evaluation.majority_baseline),
-        "Worst recall": f"{_share(worst.recall)} of {worst.count:,} images ({worst.label})",
-        "Calibration error": percent(evaluation.calibration_error),
+        "Majority baseline": share_text(evaluation.majority_baseline, evaluation),
+        "Worst recall": f"{lowest} of {worst.count:,} images ({worst_classes_text(evaluation)})",
+        "Calibration error": share_text(evaluation.calibration_error, evaluation),
     }
     for name, figure in figures.items():
         say(f"{name:<21}{figure}")
     say()
-
-
-def _share(value: float) -> str:
-    """In whole percent, which is all that one class's images can tell. 100% means all of them."""
-    return f"{min(value, 0.99) if value < 1 else 1:.0%}"
 
 
 def _print_classes(evaluation: Evaluation) -> None:
@@ -119,7 +124,10 @@ def _print_classes(evaluation: Evaluation) -> None:
     if len(scores) > MOST_CLASSES:
         say(f"The {MOST_CLASSES} of {len(scores):,} classes of lowest recall (--json has all):")
         scores = sorted(scores, key=lambda score: score.recall)[:MOST_CLASSES]
-    rows = ((s.label, f"{s.count:,}", *map(_share, (s.precision, s.recall, s.f1))) for s in scores)
+    rows = (
+        (s.label, f"{s.count:,}", *map(class_share_text, (s.precision, s.recall, s.f1)))
+        for s in scores
+    )
     say_table(("Class", "Images", "Precision", "Recall", "F1"), rows, right=4)
     if confusions := evaluation.confusions[:MOST_CONFUSIONS]:
         say("\nCommonest confusions:")
@@ -135,7 +143,9 @@ def _write_predictions(path: Path, images: ImageSet, evaluation: Evaluation) -> 
             write_row((name, truth, label, float(evaluation.confidence[row]), int(truth == label)))
 
 
-def _write_report(path: Path, model: Classifier, held: HeldOut, evaluation: Evaluation) -> None:
+def _write_report(
+    path: Path, model: Classifier, held: HeldOut, evaluation: Evaluation, recall: float
+) -> None:
     from paddlecnn.reports.page import Mistake, write_report
 
     images = held.images
@@ -150,13 +160,22 @@ def _write_report(path: Path, model: Classifier, held: HeldOut, evaluation: Eval
         )
         for row in evaluation.mistakes[:MOST_MISTAKES]
     ]
-    facts = {"Model": model.folder.resolve().name, "Classes": f"{len(names):,}"}
+    facts = {"Model": model.folder.resolve().name}
+    if start := STARTS.get(str(model.record.provenance.get("start"))):
+        facts["Start"] = start
+    facts |= {"Data": held.data_name, "Scored": held.part, "Classes": f"{len(names):,}"}
     if images.unreadable:
         facts["Unreadable, and not scored"] = f"{len(images.unreadable):,}"
     if model.mirror_views:
         facts["Mirrored views"] = MIRRORED
     if held.is_clean.any() and not held.is_clean.all():
         facts["Accuracy without look-alikes"] = str(evaluation.subset(held.is_clean).estimate)
-    if held.caveats:
-        facts["Caveats"] = " ".join(held.caveats)
-    write_report(path, "Evaluation report", evaluation, facts, mistakes=mistakes)
+    write_report(
+        path,
+        "Evaluation report",
+        evaluation,
+        facts,
+        caveats=held.caveats,
+        mistakes=mistakes,
+        recall=recall,
+    )

@@ -24,6 +24,9 @@ class HeldOut:
     is_clean: Mask
     """The images that have no copy or look-alike among the model's training images."""
     caveats: list[str]
+    data_name: str = ""
+    part: str = ""
+    """Which part of that data the images are, in words for a report."""
 
 
 def reporting_split(dataset: Dataset) -> str | None:

@@ -1,11 +1,13 @@
 """Scores a trained model on images that it was not trained on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from paddlecnn.data.heldout import HeldOut, held_out
+from paddlecnn.data.dataset import Dataset
+from paddlecnn.data.heldout import HeldOut, held_out, reporting_split
 from paddlecnn.data.image_set import ImageSet, Notify
 from paddlecnn.data.locations import recall
 from paddlecnn.errors import PaddleCNNError
@@ -30,9 +32,21 @@ def images_to_score(
         )
     reader = find_reader(data, options)
     same_place = reader.path is not None and reader.spec == recall(record)
-    return held_out(
-        reader.read(), record, model.classes, model.preprocessing, notify, same_place=same_place
+    dataset = reader.read()
+    held = held_out(
+        dataset, record, model.classes, model.preprocessing, notify, same_place=same_place
     )
+    name = reader.path.resolve().name if reader.path else dataset.origin.reader
+    return replace(held, data_name=name, part=_part_in_words(dataset, held.images))
+
+
+def _part_in_words(dataset: Dataset, scored: ImageSet) -> str:
+    if split := reporting_split(dataset):
+        return f"its {split} split"
+    total = len(dataset.splits["train"]) - len(scored.unreadable)
+    if len(scored) == total:
+        return "all its images"
+    return f"{len(scored):,} of its {total:,} images, which were not trained on"
 
 
 def _named_set(reader: str) -> str | None:

@@ -10,7 +10,9 @@ import jinja2
 from PIL import Image
 
 from paddlecnn.reports.matrix import confusion_matrix
+from paddlecnn.reports.wording import class_share_text, share_text, worst_classes_text
 from paddlecnn.results import Evaluation
+from paddlecnn.thresholds import DEFAULT_RECALL, coverage_table, two_class_figures
 
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("paddlecnn.reports"),
@@ -39,26 +41,41 @@ def write_report(
     evaluation: Evaluation,
     facts: Mapping[str, str],
     *,
-    curves: bytes | None = None,
+    caveats: Sequence[str] = (),
+    curves: Mapping[str, Image.Image] | None = None,
     mistakes: Sequence[Mistake] = (),
+    recall: float = DEFAULT_RECALL,
 ) -> None:
-    page = templates.get_template("report.html").render(
+    """Write the report on an evaluation.
+
+    `facts` say what was scored, and `caveats` why its figures may mislead. `curves` are plots by
+    title. `recall` is the one that a model of two classes is given thresholds for.
+    """
+    write_page(
+        path,
+        "report.html",
         title=title,
         facts=facts,
+        caveats=caveats,
         evaluation=evaluation,
+        worst_classes=worst_classes_text(evaluation),
+        class_share=class_share_text,
+        share=lambda value: share_text(value, evaluation),
         matrix=confusion_matrix(evaluation),
-        curves=curves and _data_url(curves, "png"),
+        coverage=coverage_table(evaluation),
+        two_classes=two_class_figures(evaluation, recall),
+        curves={name: image_url(plot, "png") for name, plot in (curves or {}).items()},
         mistakes=[(mistake, image_url(mistake.image)) for mistake in mistakes],
     )
+
+
+def write_page(path: Path, template: str, **values: object) -> None:
+    page = templates.get_template(template).render(values)
     path.write_text(page, "utf-8", errors="backslashreplace")
 
 
-def image_url(image: Image.Image) -> str:
+def image_url(image: Image.Image, format: str = "jpeg") -> str:
     """The image as a `data:` address."""
     buffer = io.BytesIO()
-    image.save(buffer, "jpeg", quality=90)
-    return _data_url(buffer.getvalue(), "jpeg")
-
-
-def _data_url(content: bytes, format: str) -> str:
-    return f"data:image/{format};base64,{base64.b64encode(content).decode()}"
+    image.save(buffer, format, quality=85)
+    return f"data:image/{format};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -22,9 +22,9 @@ _FONT = "DejaVu Sans"  # Matplotlib ships it.
 Notify = Callable[[str], None]
 
 
-def new_figure(width: float, height: float, *, layout: bool = True) -> Figure:
+def new_figure(width: float, height: float, *, layout: bool = True, dpi: int = 110) -> Figure:
     """A figure of so many inches. Automatic layout costs a second drawing."""
-    figure = Figure((width, height), dpi=110, layout="constrained" if layout else None)
+    figure = Figure((width, height), dpi=dpi, layout="constrained" if layout else None)
     FigureCanvasAgg(figure)
     return figure
 

@@ -1,11 +1,12 @@
 """The files of a model directory that are for people."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import msgspec
+from PIL import Image
 
-from paddlecnn.reports.curves import curves_figure
+from paddlecnn.reports.curves import curves_figure, has_curves
 from paddlecnn.reports.page import write_report
 from paddlecnn.reports.plots import save_figure
 from paddlecnn.reports.tables import csv_file
@@ -15,13 +16,31 @@ _COLUMNS = tuple(dict.fromkeys(StepMetrics.__struct_fields__ + EpochMetrics.__st
 
 
 def write_run_reports(
-    folder: Path, history: History, evaluation: Evaluation, facts: Mapping[str, str]
+    folder: Path,
+    history: History,
+    evaluation: Evaluation,
+    facts: Mapping[str, str],
+    caveats: Sequence[str] = (),
 ) -> None:
-    """Write metrics.csv, curves.png and report.html. `facts` head the page, in their order."""
+    """Write metrics.csv, curves.png and report.html. `facts` and `caveats` head the page."""
     _write_metrics(folder / "metrics.csv", history)
-    save_figure(curves_figure(history), folder / "curves.png")
-    curves = (folder / "curves.png").read_bytes()
-    write_report(folder / "report.html", "Training report", evaluation, facts, curves=curves)
+    figure = curves_figure(history)
+    save_figure(figure, folder / "curves.png")
+    titles = [axes.get_title("left") for axes in figure.axes]
+    curves = _panels(folder / "curves.png", titles) if has_curves(history) else {}
+    write_report(
+        folder / "report.html", "Training report", evaluation, facts, caveats=caveats, curves=curves
+    )
+
+
+def _panels(path: Path, titles: Sequence[str]) -> dict[str, Image.Image]:
+    """The plot, cut into its panels, so that a narrow screen can show them in a column."""
+    with Image.open(path) as plot:
+        width = plot.width // len(titles)
+        return {
+            title: plot.crop((index * width, 0, (index + 1) * width, plot.height))
+            for index, title in enumerate(titles)
+        }
 
 
 def _write_metrics(path: Path, history: History) -> None:

@@ -1,6 +1,7 @@
 """CSV files in which users' text stays text."""
 
 import csv
+import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,6 +17,13 @@ def row_writer(file: TextIO, header: Sequence[str]) -> WriteRow:
     writer = csv.writer(file, lineterminator="\n")
     writer.writerow(header)
     return lambda row: writer.writerow(map(_cell, row))
+
+
+def csv_line(row: Iterable[object]) -> str:
+    """One row as text, with its line break."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerow(map(_cell, row))
+    return text.getvalue()
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from paddlecnn.reports.curves import curves_figure
 from paddlecnn.reports.plots import image_sheet
 from paddlecnn.reports.run import write_run_reports
 from paddlecnn.reports.tables import csv_file
+from paddlecnn.reports.wording import worst_classes_text
 from paddlecnn.results import EpochMetrics, Evaluation, History, StepMetrics
 
 IMAGE = Image.new("L", (8, 8))
@@ -36,6 +37,32 @@ def test_curves_draw_only_the_splits_that_a_run_has():
     loss, _, by_epoch = curves_figure(history(600, 2)).axes
     assert [line.get_label() for line in by_epoch.lines] == ["train", "test"]
     assert [len(line.get_xdata()) for line in loss.lines] == [600, 60]
+
+
+def test_no_axis_passes_100_percent():
+    perfect = History(
+        [StepMetrics(n, n, 0.1, 1.0, 0.01) for n in (1, 2)],
+        [EpochMetrics(n, n, 1.0, 0.1, 1.0, None, 1.0) for n in (1, 2)],
+    )
+    assert [axes.get_ylim()[1] for axes in curves_figure(perfect).axes[1:]] == [1, 1]
+
+
+def test_a_run_without_steps_gets_bars_and_no_empty_curves(tmp_path):
+    (axes,) = curves_figure(history(0, 1)).axes
+    assert [bar.get_height() for bar in axes.patches] == [0.6, 0.7]
+    evaluation = Evaluation(("a", "b"), np.arange(2), np.eye(2, dtype="f4"))
+    write_run_reports(tmp_path, history(0, 1), evaluation, {}, ["Few <images>."])
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "<img" not in page and "Few &lt;images&gt;." in page
+
+
+@pytest.mark.parametrize(
+    ("predicted", "text"),
+    [([1, 1, 2], "a"), ([2, 2, 2], "2 classes tie: a, b"), ([0, 1, 2], "all 3 classes tie")],
+)
+def test_ties_for_the_lowest_recall_are_shown(predicted, text):
+    evaluation = Evaluation(tuple("abcd"), np.arange(3), np.eye(4, dtype="f4")[predicted])
+    assert worst_classes_text(evaluation) == text
 
 
 def test_no_cell_is_a_formula(tmp_path):
