@@ -193,7 +193,7 @@ def test_sigterm_ends_the_command_despite_a_stalled_upload(model_dir):
 def test_a_visitor_is_shown_no_local_path(start, model, monkeypatch):
     server = start()
     nan = np.full((1, 3), np.nan, "f4")
-    monkeypatch.setattr(model.engine, "runner", lambda count: lambda images: nan)
+    monkeypatch.setattr(model.engine, "runner", lambda *job: lambda images: (nan, None))
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
     with httpx.Client(base_url=f"http://127.0.0.1:{server.port}", trust_env=False) as client:
         failed = client.post("/predict", content=SMALL, timeout=60)
