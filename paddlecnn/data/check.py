@@ -7,7 +7,6 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.cache import FACTS
 from paddlecnn.data.caveats import imbalance
 from paddlecnn.data.dataset import SPLITS, Dataset, Sample, listed
@@ -57,11 +56,8 @@ def audit(dataset: Dataset) -> Audit:
                 sizes[result.size] += 1
                 facts["readable"][row], facts["hash"][row] = True, content
                 facts["thumbnail"][row] = result.thumbnail
-        plain = isinstance(samples, ArraySamples) and samples.images.dtype == np.uint8
-        images = ImageSet(
-            facts["thumbnail"][:, None], samples, np.arange(len(samples)), labels, facts["hash"],
-            facts=None if plain else facts,
-        )  # fmt: skip
+        pixels, rows = facts["thumbnail"][:, None], np.arange(len(samples))
+        images = ImageSet(pixels, samples, rows, labels, facts["hash"], facts=facts)
         if facts["readable"].any():
             splits[split] = images.subset(facts["readable"])
     if splits:

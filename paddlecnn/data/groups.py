@@ -71,10 +71,10 @@ class Relations:
 
 
 def signatures_of(images: ImageSet) -> Signatures:
-    if images.thumbnails is not None:
-        return make_signatures(images.thumbnails[:, None], images.rows, images.hashes)
-    assert isinstance(images.samples, ArraySamples), "every decoded image has a thumbnail"
-    return make_signatures(images.samples.images, images.rows, images.hashes)
+    if isinstance(images.samples, ArraySamples) and images.samples.images.dtype == np.uint8:
+        return make_signatures(images.samples.images, images.rows, images.hashes)
+    assert images.thumbnails is not None, "every other image was decoded"
+    return make_signatures(images.thumbnails[:, None], images.rows, images.hashes)
 
 
 def relate(dataset: Dataset, splits: Mapping[str, ImageSet], signatures: Signatures) -> Relations:

@@ -7,7 +7,8 @@ import numpy as np
 from paddlecnn.data import caveats
 from paddlecnn.data.arrays import ArraySamples
 from paddlecnn.data.dataset import Dataset, listed
-from paddlecnn.data.groups import Relations, relate, signatures_of, version_1_groups
+from paddlecnn.data.division import Divider
+from paddlecnn.data.groups import Relations, relate, signatures_of
 from paddlecnn.data.hashing import text_hash
 from paddlecnn.data.heldout import reporting_split
 from paddlecnn.data.image_set import (
@@ -20,10 +21,10 @@ from paddlecnn.data.image_set import (
     report_unreadable,
 )
 from paddlecnn.data.images.decoding import Preprocessing
-from paddlecnn.data.memory import Mask, unpacked
+from paddlecnn.data.memory import Mask
 from paddlecnn.data.parentage import Parentage
 from paddlecnn.data.record import DataRecord, make_record
-from paddlecnn.data.splits import choose, group_names
+from paddlecnn.data.splits import choose
 from paddlecnn.errors import PaddleCNNError, UsageError
 
 SHARE = 0.1
@@ -99,7 +100,7 @@ def prepare(
     given = {
         name: replace(given[name], groups=groups[rows]) for name, rows in relations.rows.items()
     }
-    divider = _Divider(dataset, given["train"], parentage, seed, resumed)
+    divider = Divider(dataset, given["train"], parentage, seed, resumed)
     rows = dict(relations.rows)
     if test:
         count = _test_size(len(pool), test, dataset) if chosen is None else wanted["test"]
@@ -142,48 +143,6 @@ def prepare(
         splits["train"], splits.get("validation"), splits["test"], record,
         clean, parentage.seen[rows["train"]],
     )  # fmt: skip
-
-
-class _Divider:
-    """Takes the test and validation splits out of a pool of images."""
-
-    def __init__(
-        self,
-        dataset: Dataset,
-        pool: ImageSet,
-        parentage: Parentage,
-        seed: int,
-        resumed: DataRecord | None,
-    ) -> None:
-        self.pool, self.parentage, self.seed, self.resumed = pool, parentage, seed, resumed
-        self.left = np.arange(len(pool))
-        self.version_1 = resumed is not None and resumed.memory is None
-        groups = version_1_groups(dataset, pool) if self.version_1 else pool.groups
-        self.names = group_names(pool.hashes, groups)
-
-    def take(self, role: str, count: int, optional: bool = False) -> Indices:
-        """About `count` images that share no group with those that are left.
-
-        An `optional` split stays empty if the groups or the parent would make it a poor one.
-        """
-        left = self.left
-        names, labels, hashes = self.names[left], self.pool.labels[left], self.pool.hashes[left]
-        if not count:
-            return left[:0]
-        if self.version_1:
-            aside = choose(names, labels, count, self.seed, leave_one=True)
-        elif self.resumed:
-            recorded = self.resumed.held_out if role == "test" else self.resumed.validation
-            aside = np.isin(hashes, unpacked(recorded))
-        else:
-            avoid = self.parentage.to_avoid(role, left, names, labels, self.seed)
-            aside = choose(
-                names, labels, count, self.seed, leave_one=True, every_class=True, avoid=avoid
-            )
-            if optional and not count / 2 <= (aside & ~avoid).sum() <= count * 2:
-                return left[:0]
-        self.left = left[~aside]
-        return left[aside]
 
 
 def _load_own(
