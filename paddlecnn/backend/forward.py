@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.gpu_errors import GPUOutOfMemory
 from paddlecnn.backend.runtime.replicas import Division, Replica
 from paddlecnn.backend.runtime.session import Executable
 from paddlecnn.backend.runtime.startup import Variable, paddle
@@ -28,13 +29,19 @@ class Forward:
         lowering: LoweringName = "tuned",
         factory: Factory | None = None,
         batch_size: int = 0,
+        gpu_limit: int | None = None,
     ) -> None:
-        """The layers' methods are chosen to suit `batch_size`; by default, work in bulk."""
+        """The layers' methods are chosen to suit `batch_size`; by default, work in bulk.
+
+        On a GPU, a batch has at most `gpu_limit` images, and fewer if memory runs out.
+        """
         self.graph = graph
         largest = max(map(prod, graph.shapes.values()))
         threads = settings.current.threads if place == "cpu" else 16
         each = 1 << int(np.clip(log2(VALUES_PER_THREAD / largest), 1, 7))
         self.batch_size = batch_size or min(threads, 16) * each
+        if gpu_limit and place != "cpu":
+            self.batch_size = min(self.batch_size, gpu_limit)
         folded, weights = fold_batch_norms(graph, weights)
         self._lowering = make_lowering(
             folded, place, lowering, training=False, batch_size=self.batch_size, factory=factory
@@ -49,14 +56,25 @@ class Forward:
     def __call__(self, images: NDArray[Any]) -> NDArray[np.float32]:
         """The graph's output, for uint8 (0..255) or float32 (0..1) images in NCHW order."""
         outputs = np.empty((len(images), *self.graph.shapes[self.graph.output]), np.float32)
-        for start in range(0, len(images), self.batch_size):
-            batch = images[start : start + self.batch_size]
+        start = 0
+        while len(batch := images[start : start + self.batch_size]):
             size = self._size_for(len(batch), images.dtype)
-            padded = np.resize(batch, (size, *batch.shape[1:])) if size > len(batch) else batch
-            division, execute = self._executable(size, images.dtype)
-            results = [output for (output,) in execute(division.split({IMAGES: padded}))]
-            outputs[start : start + len(batch)] = np.concatenate(results)[: len(batch)]
+            try:
+                outputs[start : start + len(batch)] = self._run(batch, size)
+                start += len(batch)
+            except GPUOutOfMemory:
+                self._lowering.session.drop_intermediates()
+                self._executables.clear()
+                if size == 1:
+                    raise
+                self.batch_size = size // 2
         return outputs
+
+    def _run(self, batch: NDArray[Any], size: int) -> NDArray[np.float32]:
+        padded = np.resize(batch, (size, *batch.shape[1:])) if size > len(batch) else batch
+        division, execute = self._executable(size, batch.dtype)
+        results = [output for (output,) in execute(division.split({IMAGES: padded}))]
+        return np.concatenate(results)[: len(batch)]
 
     def _size_for(self, count: int, dtype: np.dtype[Any]) -> int:
         """A program has one batch size. Padding a batch is quicker than building another."""

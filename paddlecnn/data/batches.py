@@ -1,5 +1,6 @@
 """The training batches. Each is a function of the seed and its step, so a run resumes anywhere."""
 
+from functools import lru_cache
 from typing import Annotated
 
 import msgspec
@@ -35,15 +36,14 @@ class Batches:
         self.seed = seed
         self.steps_per_epoch = batching.steps_per_epoch(len(images))
         self._mirrored_first = self._random(MIRRORING).random(len(images)) < 0.5
-        self._epoch, self._order = -1, np.arange(0)
+        # Several threads may make batches at once, on both sides of an epoch's end.
+        self._order = lru_cache(maxsize=2)(self._shuffled)
 
     def __getitem__(self, step: int) -> Batch:
         epoch, index = divmod(step, self.steps_per_epoch)
-        if epoch != self._epoch:
-            self._epoch, self._order = epoch, self._shuffled(epoch)
         last = index == self.steps_per_epoch - 1
         start = index * self.batching.size
-        rows = self._order[start : None if last else start + self.batching.size]
+        rows = self._order(epoch)[start : None if last else start + self.batching.size]
         # Alternating by epoch shows both sides of an image sooner than chance would (airbench).
         mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
         random = self._random(AUGMENTING, step)

@@ -35,7 +35,8 @@ class Evaluator:
             self._forward.load(weights)
         else:
             place, lowering = self.context.place, self.job.options.lowering
-            self._forward = Forward(self.graph, weights, place, lowering, self.job.factory)
+            limit, factory = self.job.options.batch_size, self.job.factory
+            self._forward = Forward(self.graph, weights, place, lowering, factory, gpu_limit=limit)
         return self.outputs(self._forward, images, mirror_views)
 
     def outputs(

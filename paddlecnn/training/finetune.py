@@ -62,7 +62,7 @@ def fit_frozen(
     body = run.graph.up_to(run.graph.head.inputs[0])
     given = {name: weights[name] for name in body.parameters}
     preflight.check_features(job, context.place, body, given)
-    forward = Forward(body, given, context.place, options.lowering)
+    forward = Forward(body, given, context.place, options.lowering, gpu_limit=options.batch_size)
     features = evaluator.outputs(forward, data.train, watch=watch)[0]
     fitted, steps = fit_head(head, features, data.train.labels, evaluator.balanced, options.seed)
     weights |= fitted

@@ -12,21 +12,24 @@ from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.job import Job
+from paddlecnn.training.job import Job, WorkerContext
 from paddlecnn.training.learning_rates import choose_rules
+from paddlecnn.training.preflight import measure_speed
 from paddlecnn.training.schedule import Plan
 
 LEAST_STEPS = 350
 """The batch grows only while the run keeps this many steps."""
 MOST_BATCH_VALUES = 2**25
 """For a batch's largest map, which sets the memory that a step needs."""
+LEAST_MEASURED_SECONDS = 60
+"""On a CPU, a shorter run cannot spare the time to build a program only to measure it."""
 SKEWED = 4
 """Classes are balanced when the largest has this many times the images of the smallest."""
 
 
-def make_plan(job: Job, graph: Graph, weights: Weights) -> Plan:
+def make_plan(job: Job, graph: Graph, weights: Weights, context: WorkerContext) -> Plan:
     if not job.tutorial:
-        return auto_plan(graph, weights, job.data, job.options)
+        return _measured_plan(job, graph, weights, context)
     plan = tutorial_plan(job.tutorial, job.data, job.options)
     if job.options.optimizer != "muon":
         return plan
@@ -35,6 +38,21 @@ def make_plan(job: Job, graph: Graph, weights: Weights) -> Plan:
     steps = epochs * plan.batching.steps_per_epoch(len(job.data.train))
     default, rules = choose_rules(graph, weights, job.options, size, steps)
     return replace(plan, objective=replace(plan.objective, default=default, rules=rules))
+
+
+def _measured_plan(job: Job, graph: Graph, weights: Weights, context: WorkerContext) -> Plan:
+    """The auto recipe's plan. Only with --time does it depend on the speed of this machine."""
+    plan, seconds = auto_plan(graph, weights, job.data, job.options), job.options.time
+    on_cpu = context.place == "cpu"
+    if not seconds or (on_cpu and seconds < LEAST_MEASURED_SECONDS):
+        return plan
+    # A GPU is much faster with larger batches, so the size that results is timed too.
+    for _ in range(1 if on_cpu else 2):
+        timed_size, speed = plan.batching.size, measure_speed(job, context, graph, weights, plan)
+        plan = auto_plan(graph, weights, job.data, job.options, speed) if speed else plan
+        if plan.batching.size == timed_size:
+            break
+    return plan
 
 
 def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions) -> Plan:
@@ -57,11 +75,19 @@ def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions)
     )
 
 
-def auto_plan(graph: Graph, weights: Weights, data: PreparedData, options: TrainOptions) -> Plan:
+def auto_plan(
+    graph: Graph,
+    weights: Weights,
+    data: PreparedData,
+    options: TrainOptions,
+    images_per_second: float | None = None,
+) -> Plan:
     count = len(data.train)
     fine_tuning = bool(options.pretrained or options.init)
     epochs = options.epochs or (None if options.time else default_epochs(count, fine_tuning))
-    expected = _epochs_within(options.time, graph, count) if options.time else float("inf")
+    # With --time, this sizes the batch and the learning rates. The clock runs the schedule.
+    speed = images_per_second or _guessed_speed(graph)
+    expected = options.time * speed / count if options.time else float("inf")
     expected = min(expected, epochs or expected)
     size = min(options.batch_size or _batch_size(graph, count * expected), count)
     steps = max(1, count * expected / size)
@@ -99,10 +125,10 @@ def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
     return bool(counts.max() >= SKEWED * counts.min())
 
 
-def _epochs_within(seconds: float, graph: Graph, images: int) -> float:
-    """A guess for a small CPU. It sizes the batch and the rates; the clock runs the schedule."""
+def _guessed_speed(graph: Graph) -> float:
+    """Images a second on a small CPU, for use until the speed is measured."""
     work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
-    return seconds / (images * max(work, 1e6) / 1e11)
+    return 1e11 / max(work, 1e6)
 
 
 def _batch_size(graph: Graph, images_seen: float) -> int:

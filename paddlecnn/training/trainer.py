@@ -46,7 +46,7 @@ class Trainer:
         if not self.job.resumed and (head := finetune.head_to_fit(self.job, run.graph)):
             if frozen := finetune.fit_frozen(head, run, tensors, self.evaluator):
                 return self._finish(run, tensors, 1, *frozen, {"fine-tune": "head"})
-            run = replace(run, plan=recipes.make_plan(self.job, run.graph, tensors))
+            run = replace(run, plan=recipes.make_plan(self.job, run.graph, tensors, self.context))
             if run.position.best_score is not None:  # The head alone is the score to beat.
                 tensors |= {name + BEST: value for name, value in tensors.items()}
         run, tensors = self._from_leader(run, tensors)
@@ -73,7 +73,7 @@ class Trainer:
             preprocessing=job.data.preprocessing,
             data=job.data.record,
             graph=graph,
-            plan=recipes.make_plan(job, graph, weights),
+            plan=recipes.make_plan(job, graph, weights, self.context),
             position=Position(),
         )
         return run, weights
@@ -113,7 +113,7 @@ class Trainer:
         preflight.check_memory(run.graph, batching.size, self.context)
         weights = {name: state[name] for name in run.graph.parameters}
         self.lowering = preflight.sound_lowering(
-            self.job, self.context, run.graph, weights, objective
+            self.job, self.context, run.graph, weights, run.plan
         )
         self.train_step = TrainStep(
             run.graph, state, objective, batching.size, place=self.context.place,
@@ -128,7 +128,10 @@ class Trainer:
 
     def _train_epochs(self) -> None:
         position = self.position
-        batches = prefetched(self.batches.__getitem__, itertools.count(position.step))
+        # On a CPU the cores are busy training. A GPU leaves them free to prepare its batches.
+        threads = 1 if self.context.place == "cpu" else settings.current.threads
+        steps = itertools.count(position.step)
+        batches = prefetched(self.batches.__getitem__, steps, threads + 1, threads)
         with closing(batches):
             while position.done < 1 and not self._out_of_patience():
                 began = time.time()

@@ -22,6 +22,12 @@ from paddlecnn.training.job import WorkerContext
 from paddlecnn.training.preflight import sound_lowering
 
 
+@pytest.fixture
+def roomy_card(monkeypatch):
+    monkeypatch.setattr(preflight, "release_memory", lambda: None)
+    monkeypatch.setattr(preflight.Rehearsal, "fits", lambda self, batch_size: True)
+
+
 def make_trial(kind=Trial):
     graph = build_graph(every_op, (3, 9, 11), 5)
     images = np.random.default_rng(1).integers(0, 256, (8, *graph.input), np.uint8)
@@ -85,7 +91,7 @@ def test_a_crash_is_told_and_the_plain_program_is_tried():
     ],
 )
 def test_only_a_program_that_passed_trains(
-    options, tensor_cores, faulty, tried, monkeypatch, tmp_path
+    options, tensor_cores, faulty, tried, monkeypatch, tmp_path, roomy_card
 ):
     asked = []
 
@@ -109,11 +115,13 @@ def test_only_a_program_that_passed_trains(
     assert asked == tried
 
 
-def test_a_rank_checks_the_plain_program_that_another_falls_back_to(monkeypatch, tmp_path):
+def test_a_rank_checks_the_plain_program_that_another_falls_back_to(
+    monkeypatch, tmp_path, roomy_card
+):
     asked, answers = [], iter([False, True])  # No rank lacks tensor cores, and one has a fault.
 
     def beside_a_faulty_card(job, context, *more):
-        group = SimpleNamespace(any=lambda condition: next(answers))
+        group = SimpleNamespace(any=lambda condition: next(answers), size=2)
         context = WorkerContext(**vars(context) | {"place": "gpu:0", "group": group})
         return sound_lowering(job, context, *more)
 

@@ -1,5 +1,7 @@
 """Chooses where a program runs."""
 
+import gc
+import os
 import re
 
 from paddlecnn.errors import PaddleCNNError, UsageError
@@ -69,3 +71,20 @@ def card_memory(place: str) -> int:
     from paddlecnn.backend.runtime.startup import paddle
 
     return int(paddle.device.cuda.get_device_properties(gpu_index(place)).total_memory)
+
+
+def release_memory() -> None:
+    """Give back what Paddle keeps for reuse, so that another process can have it."""
+    from paddlecnn.backend.runtime.startup import paddle
+
+    gc.collect()  # A program's closures refer back to its session.
+    paddle.device.cuda.empty_cache()
+
+
+def limit_workspace(place: str) -> None:
+    """cuDNN's scratch memory is 512 MB by default, which would fill a small card."""
+    from paddlecnn.backend.runtime.startup import paddle
+
+    flag = "FLAGS_conv_workspace_size_limit"
+    if flag not in os.environ:
+        paddle.set_flags({flag: min(512, card_memory(place) // 2**20 // 32)})

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import settings
-from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.devices import gpu_index, limit_workspace
 from paddlecnn.backend.runtime.gpu_errors import explained
 from paddlecnn.backend.runtime.replicas import Division, Feed, Replica
 from paddlecnn.backend.runtime.startup import Variable, paddle
@@ -35,6 +35,7 @@ class Session:
         self._place_name, self._uploader = place, Uploader(self.place)
         self._declared: dict[str, Variable] = {}
         if self.on_gpu:
+            limit_workspace(place)
             weakref.finalize(self, _free_memory, self.executor, self.scope).atexit = False
 
     @contextmanager
@@ -110,6 +111,11 @@ class Session:
                 return [self.run(program, feed, fetch)]
 
         return execute
+
+    def drop_intermediates(self) -> None:
+        """Free the tensors that a failed run leaves behind. The named ones stay."""
+        self.executor._executor_cache.clear()
+        self.scope.drop_kids()
 
     def _explaining_errors(self) -> AbstractContextManager[None]:
         return explained(self._place_name) if self.on_gpu else nullcontext()
