@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from paddlecnn import __version__
 from paddlecnn.backend import probes
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.gpu_errors import GPUOutOfMemory, cause_of
 from paddlecnn.backend.runtime.installation import Installation
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import usable_cores
@@ -31,6 +32,9 @@ def examine(installed: Installation) -> Iterator[Finding]:
     if not installed.cards:
         yield Finding("Card", "none that nvidia-smi lists")
 
+    if len(installed.nccl) > 1:
+        clash = f"{' and '.join(installed.nccl)} are installed over each other."
+        yield Finding("NCCL", clash, installed.nccl_clash_remedy())
     wheels = " and ".join(map(" ".join, installed.wheels.items()))
     if len(installed.wheels) > 1:
         yield Finding("Paddle", f"{wheels} are installed over each other.", installed.remedy())
@@ -50,11 +54,13 @@ def examine(installed: Installation) -> Iterator[Finding]:
         yield Finding("CUDA", f"{facts.cuda}; cuDNN {facts.cudnn or 'is not loaded'}")
     for index, obstacle in enumerate(facts.obstacles):
         place, remedy = f"gpu:{index}", installed.gpu_remedy()
-        if obstacle:  # Having no card is no fault.
-            yield Finding(place, f"not usable: {obstacle}.", remedy if installed.cards else None)
+        if obstacle:
+            # Having no card is no fault, and a Paddle that suits another card must stay.
+            is_fault = installed.cards and all(facts.obstacles)
+            yield Finding(place, f"not usable: {obstacle}.", remedy if is_fault else None)
             continue
-        yield _train(place, "float32", remedy)
-        if facts.tensor_cores[index]:
+        yield (in_float32 := _train(place, "float32", remedy))
+        if facts.tensor_cores[index] and not in_float32.remedy:
             yield _train(place, "float16", "Train with --precision float32.")
 
 
@@ -62,5 +68,7 @@ def _train(place: str, precision: str, remedy: str) -> Finding:
     topic = f"{place}, {precision}"
     try:
         return Finding(topic, call(probes.train_and_compare, place, precision))
+    except GPUOutOfMemory:
+        return Finding(topic, "memory ran out.", f"Close other programs that use {place}.")
     except (PaddleCNNError, RuntimeError) as error:
-        return Finding(topic, str(error), remedy)
+        return Finding(topic, cause_of(error), remedy)

@@ -125,7 +125,7 @@ def quoted(text: object) -> str:
     return subprocess.list2cmdline([str(text)]) if os.name == "nt" else shlex.quote(str(text))
 
 
-def install_command(extra: str) -> str:
+def install_command(extra: str, python: str = sys.executable) -> str:
     """The command that adds an extra, from the place where this copy of paddlecnn came from."""
     origin = json.loads(metadata.distribution("paddlecnn").read_text("direct_url.json") or "{}")
     url = origin.get("url")
@@ -133,4 +133,5 @@ def install_command(extra: str) -> str:
         # pip 23 refuses a repository's address that has no host.
         url = f"{origin['vcs_info']['vcs']}+{url}".replace("file:///", "file://localhost/")
     source = f" @ {url}" if url else ""
-    return f'{quoted(sys.executable)} -m pip install "paddlecnn[{extra}]{source}"'
+    name = f"paddlecnn[{extra}]" if extra else "paddlecnn"
+    return f'{quoted(python)} -m pip install "{name}{source}"'

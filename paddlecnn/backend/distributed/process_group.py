@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.distributed.store import HOST, LostContact, Rank
+from paddlecnn.backend.runtime import cuda_libraries, installation
 from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.gpu_errors import explained
 from paddlecnn.backend.runtime.replicas import parts
 from paddlecnn.backend.runtime.session import Program, Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
-from paddlecnn.backend.runtime.versions import all_reduce
+from paddlecnn.backend.runtime.versions import PADDLE_3, all_reduce
 from paddlecnn.errors import PaddleCNNError
 
 GLOO, NCCL = 0, 1
@@ -79,6 +81,11 @@ class ProcessGroup:
         core.CommContextManager.create_gloo_comm_context(store, str(GLOO), self.rank, size)
         if self.any(place == "cpu") and self.any(place != "cpu"):
             raise PaddleCNNError("Some ranks have a GPU and some have none. Give --place cpu.")
-        if place != "cpu":
+        if place == "cpu":
+            return
+        if not PADDLE_3 and not cuda_libraries.has_nccl():
+            remedy = installation.inspect().nccl_remedy()
+            raise PaddleCNNError(f"Training on several cards needs NVIDIA's NCCL library. {remedy}")
+        with explained(place):
             core.CommContextManager.set_device_id(gpu_index(place))
             core.CommContextManager.create_nccl_comm_context(store, str(NCCL), self.rank, size)

@@ -1,4 +1,4 @@
-"""Lets Paddle 2.6 find the CUDA libraries that the [gpu] extra installs. No Paddle here.
+"""Lets Paddle 2.6 find the CUDA libraries of the [gpu] and [nccl] extras. No Paddle here.
 
 The wheel opens bare names such as `libcudnn.so`, while NVIDIA's packages hold `libcudnn.so.8`, in
 folders that the loader does not search. LD_LIBRARY_PATH is read only when a process starts, which
@@ -44,6 +44,15 @@ def expose() -> None:
             for file in metadata.files(package) or ():
                 if file.name in names:
                     _alias(str(file.locate()))
+
+
+def has_nccl() -> bool:
+    """Whether Paddle 2.6 will find NCCL, in an installed package or on the system."""
+    try:
+        ctypes.CDLL("libnccl.so")
+    except OSError:
+        return False
+    return True
 
 
 def _alias(library: str) -> None:

@@ -42,6 +42,13 @@ def explained(place: str) -> Iterator[None]:
         raise GPUFailure(place, report if settings.current.verbose else _cause(report)) from None
 
 
+def cause_of(error: PaddleCNNError | RuntimeError) -> str:
+    """What went wrong in a worker, with no advice and no stack."""
+    if isinstance(error, GPUFailure):
+        return error.cause
+    return str(error) if isinstance(error, PaddleCNNError) else _cause(str(error))
+
+
 def _cause(report: str) -> str:
     lines = _CAUSE.findall(report) or report.strip().splitlines() or ["no reason was given"]
     cause = re.sub(r" *\(at \S+\)$", "", lines[-1].strip()).rstrip(". ")
