@@ -24,7 +24,8 @@ from paddlecnn.inference.engine import Engine, Images, Outputs, Probabilities
 from paddlecnn.inference.heatmap import Explanation, last_map, spread
 from paddlecnn.inference.streaming import Batch, batch_size, decoding
 from paddlecnn.results import Prediction
-from paddlecnn.store.model_dir import check_weights, read_record
+from paddlecnn.store.foreign import paddlex_config_file
+from paddlecnn.store.model_dir import ModelRecord, check_weights, read_record
 
 if TYPE_CHECKING:
     from paddlecnn.backend.inference.grad_cam import GradCam
@@ -49,12 +50,10 @@ class Classifier:
         if precision not in get_args(Precision):
             raise UsageError(f"The precision is float32 or bfloat16, not {precision!r}.")
         self.folder = folder
-        self.record = read_record(folder)
-        check_weights(folder, self.record)
+        self.record, self.engine = _open(folder, place, notify, precision)
         self.classes = list(self.record.classes)
         self.preprocessing = self.record.preprocessing
         self.mirror_views = self.record.mirror_views if mirror_views is None else mirror_views
-        self.engine = Engine(folder.absolute(), self.record, place, notify, precision)
         self._predicts_from_embeddings = False
 
     def __repr__(self) -> str:
@@ -216,6 +215,20 @@ class Classifier:
 
     def _is_network_input(self, array: NDArray[Any]) -> bool:
         return array.dtype == np.uint8 and array.shape[1:] == self.preprocessing.input
+
+
+def _open(
+    folder: Path, place: str, notify: Notify, precision: Precision
+) -> tuple[ModelRecord, Engine]:
+    if config_file := paddlex_config_file(folder):
+        from paddlecnn.inference.paddlex.engine import PaddleXEngine
+
+        with PADDLE_LOCK:
+            engine = PaddleXEngine(config_file, place, notify, precision)
+        return engine.record, engine
+    record = read_record(folder)
+    check_weights(folder, record)
+    return record, Engine(folder.absolute(), record, place, notify, precision)
 
 
 def _is_one_image(images: object) -> bool:

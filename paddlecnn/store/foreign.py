@@ -1,23 +1,29 @@
-"""Says what a path is, when it was given as a model directory and is not one."""
+"""Recognises what a path is, when it was given as a model directory and is not one."""
 
 from pathlib import Path
 
 from paddlecnn.system import quoted
 
 _WANTED = "Give a folder that `paddlecnn train` wrote."
+_PADDLEX_CONFIGS = ("inference.yml", "inference_cls.yaml")
 # Each kind of export, the files that give it away, and what runs it. The first match wins.
 _EXPORTS = (
     ("a `paddlecnn export`", ("sample_expected.json",), "Its README.md says how to run it."),
     (
         "a PaddleX or PaddleClas export",
-        ("inference.yml", "model.yml", "infer_cfg.yml", "inference_cls.yaml"),
-        "Run it with PaddleX or PaddleClas.",
+        _PADDLEX_CONFIGS,
+        "Only `infer`, `eval` and `serve` open one, and it needs its inference.pdiparams.",
+    ),
+    (
+        "a PaddleX or PaddleClas export of an older or another kind",
+        ("model.yml", "infer_cfg.yml"),
+        "Run it with the tool that wrote it.",
     ),
     (
         "a PaddleClas export, or another bare Paddle inference model",
         ("*.pdiparams", "*.pdmodel", "__model__"),
-        "Run it with PaddleClas or paddle.inference; if it came from paddlecnn, its model.json "
-        "is missing.",
+        "To run a PaddleClas export, copy its inference_cls.yaml and its label file into the "
+        "folder. If it came from paddlecnn, its model.json is missing.",
     ),
     (
         "a PaddleClas or other Paddle training checkpoint",
@@ -29,6 +35,15 @@ _EXPORTS = (
 
 def resume_command(out: Path) -> str:
     return f"paddlecnn train --resume --out {quoted(out)}"
+
+
+def paddlex_config_file(folder: Path) -> Path | None:
+    """The file of settings, if the folder is an export of PaddleX's or PaddleClas's kind."""
+    if (folder / "model.json").exists() or not (folder / "inference.pdiparams").is_file():
+        return None
+    if (folder / "sample_expected.json").exists() and not (folder / "inference_cls.yaml").exists():
+        return None  # One of ours for another target, whose steps these files may not express.
+    return next((folder / name for name in _PADDLEX_CONFIGS if (folder / name).is_file()), None)
 
 
 def why_no_model(folder: Path) -> str:

@@ -1,0 +1,1 @@
+"""Opens a classification model that PaddleX or PaddleClas exported."""
