@@ -182,6 +182,18 @@ def predicting(model: str, options: argparse.Namespace) -> Iterator[Line]:
         yield versus(f", {detail}", speeds[case].pop("paddlecnn"), speeds[case])
 
 
+def quantizing(model: str, options: argparse.Namespace) -> Iterator[Line]:
+    """`export --int8` times both of its files in onnxruntime."""
+    out = ["--out", f"{model}-int8", "--overwrite", "--json"]
+    command = [*PADDLECNN, "export", saved(model), "--to", "onnx", "--int8", *out]
+    reports = [json.loads(r.output) for r in in_turns(options.rounds, command)[0]]
+    speeds, figures = [], []
+    for name in "int8", "float32":
+        speeds.append(median(report[name]["images_per_second"] for report in reports))
+        figures.append(f"{images_a_second(speeds[-1])}; {reports[0][name]['bytes'] / 1e6:.1f} MB")
+    yield "", figures[0], f"float32 export {figures[1]}", speeds[0] / speeds[1]
+
+
 def commands(ours: list, peers: dict[str, list], rounds: int) -> Iterator[Line]:
     """Whole commands, with a line for each peer."""
     our_runs, *sides = in_turns(rounds, [*PADDLECNN, *ours], *peers.values())
@@ -212,6 +224,8 @@ def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], Iterator[Line]]
     for plugin in finder.installed("model"):
         if plugin.built_in:
             yield f"predict {plugin.name}", partial(predicting, plugin.name)
+    for model in ("convnext-tiny", "resnet18"):
+        yield f"int8 {model}", partial(quantizing, model)
     yield "--help", whole(["--help"], {"import click": [sys.executable, "-c", "import click"]}, 15)
     if not DATA:
         return

@@ -1,5 +1,6 @@
 """Writes a model for another runtime, and runs it there before it is kept."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -8,8 +9,10 @@ import msgspec
 import numpy as np
 
 from paddlecnn.backend.inference.samples import sample_images
+from paddlecnn.backend.runtime import settings
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.export.companions import companion_names, write_companions
+from paddlecnn.export.int8 import Int8Data, Int8Report, check_accuracy, measure, quantize
 from paddlecnn.export.paddlex import why_inexpressible
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.engine import Runner
@@ -31,11 +34,26 @@ class Export:
     files: list[Path]
     """The model first."""
     difference: float
-    """The largest gap between its probabilities and paddlecnn's, on generated images."""
+    """The largest gap between its probabilities and paddlecnn's, on generated images.
+
+    With int8, it is the gap before quantisation.
+    """
+    int8: Int8Report | None = None
 
 
-def export(model: Classifier, target: Target, out: Path, overwrite: bool = False) -> Export:
-    """`out` is a folder; or the model's file, and then the others go beside it under its name."""
+def export(
+    model: Classifier,
+    target: Target,
+    out: Path,
+    overwrite: bool = False,
+    int8: Callable[[], Int8Data] | None = None,
+) -> Export:
+    """`out` is a folder; or the model's file, and then the others go beside it under its name.
+
+    `int8` asks for a quantised ONNX export, and reads the data for it.
+    """
+    if int8 and target != "onnx":
+        raise UsageError("--int8 needs --to onnx.")
     if target == "paddlex":
         _check_for_paddlex(model, out)
         folder, name, prefix = out, _DEFAULT_NAMES[target], ""
@@ -51,6 +69,7 @@ def export(model: Classifier, target: Target, out: Path, overwrite: bool = False
     _check_free(model, files, overwrite)
     if target == "onnx":
         require_extra("onnx")
+    data = int8() if int8 else None
 
     folder.mkdir(parents=True, exist_ok=True)
     with staging_folder(folder) as staging:
@@ -67,10 +86,16 @@ def export(model: Classifier, target: Target, out: Path, overwrite: bool = False
                 f"The export's probabilities differ from paddlecnn's by {difference:.2g}, and "
                 f"{TOLERANCE} is allowed, so it was not kept. Try another --to, and report this."
             )
-        write_companions(staging, target, prefix, name, model.record, images[0], expected[0])
+        report = None
+        if data:
+            run, report = _replace_with_int8(model, staging / name, run, data)
+            expected = run(np.asarray(images / 255, np.float32))
+        write_companions(
+            staging, target, prefix, name, model.record, images[0], expected[0], int8=bool(data)
+        )
         for file in reversed(files):  # The model last, so that it never stands alone.
             (staging / file.name).replace(file)
-    return Export(files, difference)
+    return Export(files, difference, report)
 
 
 def _check_for_paddlex(model: Classifier, out: Path) -> None:
@@ -92,16 +117,41 @@ def _check_free(model: Classifier, files: list[Path], overwrite: bool) -> None:
 
 
 def _write_onnx(model: Classifier, path: Path) -> Runner:
-    import onnxruntime
+    path.write_bytes(_as_onnx(model))
+    return _onnx_runner(path)
 
+
+def _replace_with_int8(
+    model: Classifier, path: Path, run: Runner, data: Int8Data
+) -> tuple[Runner, Int8Report]:
+    """`path` holds the float32 export, and `run` runs it."""
+    classes = model.record.classes
+    before = measure(run, path, classes, data.held_out)
+    path.write_bytes(
+        quantize(_as_onnx(model, for_int8=True), model.record.network, data.calibration)
+    )
+    run = _onnx_runner(path)
+    report = Int8Report(len(data.held_out), before, measure(run, path, classes, data.held_out))
+    check_accuracy(report)
+    return run, report
+
+
+def _as_onnx(model: Classifier, for_int8: bool = False) -> bytes:
     from paddlecnn.export.onnx_model import to_onnx
 
     facts = {"classes": model.classes, "preprocessing": model.preprocessing}
     metadata = {key: msgspec.json.encode(value).decode() for key, value in facts.items()}
-    content = to_onnx(model.record.network, model.engine.weights(), metadata).SerializeToString()
-    path.write_bytes(content)
+    network, weights = model.record.network, model.engine.weights()
+    return bytes(to_onnx(network, weights, metadata, for_int8).SerializeToString())
+
+
+def _onnx_runner(path: Path) -> Runner:
+    import onnxruntime
+
     onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = settings.current.threads
+    session = onnxruntime.InferenceSession(path.read_bytes(), options, ["CPUExecutionProvider"])
     return lambda images: session.run(None, {"images": images})[0]
 
 

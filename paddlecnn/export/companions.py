@@ -30,13 +30,14 @@ def write_companions(
     record: ModelRecord,
     sample: NDArray[np.uint8],
     probabilities: NDArray[np.float32],
+    int8: bool = False,
 ) -> None:
     """`sample` has the network's own size, so that no resizing stands between it and its answer."""
     settings = {"model": model_file, "classes": record.classes}
     settings |= msgspec.structs.asdict(record.preprocessing)
     label = record.classes[probabilities.argmax()]
     facts = {"prefix": prefix, "label": label, "mirror_views": record.mirror_views, **settings}
-    facts |= {"target": target, "paddlex_name": MODEL_NAME}
+    facts |= {"target": target, "paddlex_name": MODEL_NAME, "int8": int8}
     for_paddleclas = paddleclas_config(record, onnx=target == "onnx")
     texts = {
         "labels.txt": "".join(

@@ -19,9 +19,14 @@ OUTPUT = "probabilities"
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 
 
-def to_onnx(graph: Graph, weights: Weights, metadata: Mapping[str, str]) -> onnx.ModelProto:
-    """A model from `images`, float32 NCHW in 0..1, to the softmax of the graph's output."""
-    writer = _Writer(graph, weights)
+def to_onnx(
+    graph: Graph, weights: Weights, metadata: Mapping[str, str], for_int8: bool = False
+) -> onnx.ModelProto:
+    """A model from `images`, float32 NCHW in 0..1, to the softmax of the graph's output.
+
+    `for_int8` chooses the ops that are fastest once they are quantised.
+    """
+    writer = _Writer(graph, weights, _products_after_layer_norms(graph) if for_int8 else set())
     tensors = {IMAGES: IMAGES}
     for node in graph.nodes:
         tensors[node.name] = writer.write(node, *(tensors[name] for name in node.inputs))
@@ -44,15 +49,18 @@ def to_onnx(graph: Graph, weights: Weights, metadata: Mapping[str, str]) -> onnx
 
 
 class _Writer:
-    def __init__(self, graph: Graph, weights: Weights) -> None:
+    def __init__(self, graph: Graph, weights: Weights, products: set[str]) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.constants: list[onnx.TensorProto] = []
         self._graph, self._weights = graph, weights
         self._layer = ""
+        self._products = products
 
     def write(self, node: Node, *inputs: str) -> str:
         """Add what computes the node, and return the name of its output."""
         self._layer = node.name
+        if node.name in self._products:
+            return self._pointwise(node, *inputs)
         shape = self._graph.shapes[node.name]
         own = [self._constant(self._weights[p.name]) for p in self._graph.parameters_of(node)]
         x = inputs[0] if inputs else IMAGES
@@ -105,6 +113,14 @@ class _Writer:
                 )
         raise ops.no_rule(op)
 
+    def _pointwise(self, node: Node, x: str) -> str:
+        """A 1x1 convolution as a product. Runtimes cancel the transposes between such layers."""
+        weight, *bias = (self._weights[p.name] for p in self._graph.parameters_of(node))
+        rows = self._add("Transpose", x, perm=[0, 2, 3, 1])
+        y = self._add("MatMul", rows, self._constant(weight[:, :, 0, 0].T))
+        y = self._add("Add", y, self._constant(bias[0])) if bias else y
+        return self._add("Transpose", y, perm=[0, 3, 1, 2])
+
     def _layer_norm(self, op: ops.LayerNorm, x: str, own: list[str], on_pixels: bool) -> str:
         """Over the last axis, in the order that onnxruntime and OpenVINO recognise and fuse."""
         x = self._add("Transpose", x, perm=[0, 2, 3, 1]) if on_pixels else x
@@ -145,6 +161,22 @@ class _Writer:
 
     def _integers(self, *values: int) -> str:
         return self._constant(values, np.int64)
+
+
+def _products_after_layer_norms(graph: Graph) -> set[str]:
+    """The 1x1 convolutions that can keep the channels-last order which a layer norm needs."""
+    channels_last, products = set(), set()
+    for node in graph.nodes:
+        match node.op:
+            case ops.LayerNorm():
+                channels_last.add(node.name)
+            case ops.Activation() if node.inputs[0] in channels_last:
+                channels_last.add(node.name)
+            case ops.Conv(kernel=(1, 1), stride=(1, 1), padding=(0, 0), groups=1):
+                if node.inputs[0] in channels_last:
+                    channels_last.add(node.name)
+                    products.add(node.name)
+    return products
 
 
 def _window(op: ops.Window) -> dict[str, Any]:

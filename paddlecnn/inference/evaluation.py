@@ -14,7 +14,7 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.streaming import batch_size
 from paddlecnn.registry import finder
-from paddlecnn.registry.datasets import find_reader, takes_path
+from paddlecnn.registry.datasets import LoadedReader, find_reader, takes_path
 from paddlecnn.results import Evaluation
 
 
@@ -23,14 +23,7 @@ def images_to_score(
 ) -> HeldOut:
     """The held-out images of `data`, or else of the data that the model was trained on."""
     record = model.record.data
-    if data is None:
-        data, options = recall(record) or _named_set(record.reader), {**record.options, **options}
-    if data is None:
-        raise PaddleCNNError(
-            f"This machine has no note of where the data of {model.folder} is (it was read by "
-            f"'{record.reader}'). Name the labelled images with --data NAME_OR_PATH."
-        )
-    reader = find_reader(data, options)
+    reader = reader_for(model, data, options)
     same_place = reader.path is not None and reader.spec == recall(record)
     dataset = reader.read()
     held = held_out(
@@ -38,6 +31,21 @@ def images_to_score(
     )
     name = reader.path.resolve().name if reader.path else dataset.origin.reader
     return replace(held, data_name=name, part=_part_in_words(dataset, held.images))
+
+
+def reader_for(
+    model: Classifier, data: str | Path | None, options: Mapping[str, object]
+) -> LoadedReader:
+    """The reader of `data`, or else of the data that the model was trained on."""
+    record = model.record.data
+    if data is None:
+        data, options = recall(record) or _named_set(record.reader), {**record.options, **options}
+    if data is None:
+        raise PaddleCNNError(
+            f"This machine has no note of where the data of {model.folder} is (it was read by "
+            f"'{record.reader}'). Name the labelled images with --data NAME_OR_PATH."
+        )
+    return find_reader(data, options)
 
 
 def _part_in_words(dataset: Dataset, scored: ImageSet) -> str:
