@@ -95,7 +95,7 @@ def prepare(
     # From here on, images are numbered as `relations` numbers them, with the pool first.
     signatures = np.concatenate([signatures_of(images) for images in given.values()])
     relations = relate(dataset, given, signatures)
-    parentage = Parentage.find(relations.hashes, signatures, parent, resumed)
+    parentage = Parentage.find(relations, signatures, parent, resumed)
     groups = relations.groups()
     given = {
         name: replace(given[name], groups=groups[rows]) for name, rows in relations.rows.items()
@@ -180,7 +180,8 @@ def _judge_test(
     if (leaked := relations.tied(rows["test"], trained)).any():
         doubts.append(caveats.leak(leaked, "test", relations.reasons(rows["test"][leaked])))
     if (seen := relations.tied(rows["test"], np.flatnonzero(parentage.seen))).any():
-        doubts.append(caveats.already_seen(seen, "the --init model", certain=parentage.certain))
+        certain = not parentage.unsure[rows["test"]].any()
+        doubts.append(caveats.already_seen(seen, "the --init model", certain=certain))
     return ~(leaked | seen), doubts
 
 

@@ -117,6 +117,17 @@ def test_past_its_limit_a_record_keeps_a_sample_and_still_refuses(monkeypatch):
     assert set(child.test.rows) <= set(data.test.rows) and child.train_seen_by_parent.mean() > 0.98
 
 
+def test_a_large_version_1_parent_casts_doubt_only_on_the_split_that_it_knows():
+    train, test = ((noise(name, (1500, 8, 8)), np.arange(1500) % 2) for name in "ab")
+    parent = version_1(
+        prepared(dataset_from_arrays({"train": train, "test": test}), validation=0)[0]
+    )
+    same, _ = prepared(dataset_from_arrays({"train": train, "test": test}), parent=parent)
+    assert same.train_seen_by_parent.all() and "--init" not in "".join(same.caveats)
+    swapped, _ = prepared(dataset_from_arrays({"train": test, "test": train}), parent=parent)
+    assert "All 1,500 test images may have been" in swapped.caveats[-1]
+
+
 def test_a_version_1_checkpoint_gets_its_own_splits_again():
     """The fingerprint is the one that the release of format version 1 gives for this data."""
     images = noise("first", (150, 8, 8, 3))
