@@ -19,6 +19,7 @@ from paddlecnn.backend.losses import LOSSES
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering, untuned, without_half
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
+from paddlecnn.backend.runtime import onednn
 from paddlecnn.backend.runtime.replicas import Replica
 from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.backend.runtime.versions import VERSION
@@ -35,10 +36,16 @@ SETUP = f"Paddle {VERSION} on {sys.platform} {platform.machine()}"
 TESTED_SETUPS = ("Paddle 3.3.1 on linux x86_64", "Paddle 2.6.2 on linux x86_64")
 LOGITS = "(logits)"
 IMAGES = 8
-ROUNDING = {False: (2.0**-20, 0.01, math.inf), True: (2.0**-11, 0.05, 0.7)}
-"""By whether a step is in half precision: its rounding, and the least and most error allowed."""
+ROUNDING: dict[LoweringName, tuple[float, float, float]] = {
+    "plain": (2.0**-20, 0.01, math.inf),
+    "tuned": (2.0**-20, 0.01, math.inf),
+    "mixed": (2.0**-11, 0.05, 0.7),
+    "bfloat16": (2.0**-8, 0.05, 0.7),
+}
+"""Each lowering's rounding, and the least and the most error that is allowed."""
 IN_WORDS: dict[LoweringName, str] = {
     "mixed": "The mixed-precision program",
+    "bfloat16": "The tuned bfloat16 program",
     "tuned": "The tuned float32 program",
     "plain": "The plain float32 program",
 }
@@ -78,7 +85,7 @@ class Trial:
         A deep network at its initial weights magnifies rounding, and a shallow one hardly does. A
         second step on the CPU, from weights a rounding away, measures how much.
         """
-        rounding, least, most = ROUNDING[lowering == "mixed"]
+        rounding, least, most = ROUNDING[lowering]
         random = np.random.default_rng(0)
         nudged = {
             name: value * (1 + rounding * random.standard_normal(value.shape, np.float32))
@@ -148,12 +155,15 @@ class Trial:
 def trusted_cpu_lowering(
     graph: Graph, lowering: LoweringName, notify: Callable[[str], None]
 ) -> LoweringName:
-    """`lowering`, or else the plain one, in which case `notify` is told why.
+    """`lowering`, or else a slower one, in which case `notify` is told why.
 
     The tuned lowering uses private parts of Paddle. So on a setup that our tests do not cover, it
     is checked once, and the result is kept in the cache folder.
     """
-    if lowering != "tuned":
+    if lowering == "bfloat16" and not onednn.BFLOAT16:
+        notify("bfloat16 needs Paddle 3.3 and a processor with AVX512-BF16 or AMX. Using float32.")
+        lowering = "tuned"
+    if lowering not in ("tuned", "bfloat16"):
         return lowering
     if node := untuned(graph):
         notify(
@@ -162,11 +172,11 @@ def trusted_cpu_lowering(
         return "plain"
     if SETUP in TESTED_SETUPS:
         return lowering
-    file = cache_folder() / "checks" / f"{SETUP} with {__version__}.json".replace(" ", "-")
+    file = cache_folder() / "checks" / f"{lowering} {__version__} {SETUP}.json".replace(" ", "-")
     try:
         fault = msgspec.json.decode(file.read_bytes(), type=str)
     except (OSError, msgspec.DecodeError):
-        fault = small_trial().fault_in_worker("cpu", "tuned") or ""
+        fault = small_trial().fault_in_worker("cpu", lowering) or ""
         with suppress(OSError):  # With a read-only cache, each run checks again.
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(msgspec.json.encode(fault))
@@ -185,6 +195,7 @@ def small_trial() -> Trial:
         x = net.batch_norm(net.conv(images, 16, 3, padding=1, bias=False))
         x = net.gelu(net.conv(net.max_pool(net.relu(x), 2), 16, 3, padding=1, groups=16))
         x = net.avg_pool(x + net.conv(x, 16, 3, padding=1, name="inner"), 3)
+        x = net.conv(net.silu(net.conv(x, 128, 1)), 128, 1)
         return net.linear(net.dropout(net.flatten(x), 0.1), num_classes)
 
     graph = build_graph(network, (3, 24, 24), 4)

@@ -200,6 +200,25 @@ def test_every_method_and_tile_before_a_pool(seed, monkeypatch):
     assert_agrees(graph_of(body, (3, *random.integers(9, 17, 2).tolist())), seed, batch=8)
 
 
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_depthwise_on_whole_feature_maps(seed, monkeypatch):
+    random = np.random.default_rng(seed)
+    kernel, stride = (tuple(random.integers(1, high, 2).tolist()) for high in (10, 4))
+    padding = tuple(int(random.integers(side + 1)) for side in kernel)
+    sides = [
+        max(k - 2 * p, 1) + int(random.integers(20)) for k, p in zip(kernel, padding, strict=True)
+    ]
+
+    def choose(op, input, output, *_):
+        return (conv.Patches if op.groups == 1 else conv.WholeDepthwise)(op, input, output)
+
+    def body(net, x):
+        return net.conv(net.conv(x, 3, 1), 3, kernel, stride=stride, padding=padding, groups=3)
+
+    monkeypatch.setattr(lowering, "choose_method", choose)
+    assert_agrees(graph_of(body, (3, *sides)), seed)
+
+
 def test_batch_norm_on_values_far_from_zero():
     """The reference has no offset, since Paddle's own batch norm loses digits to one."""
     images = np.random.default_rng(0).integers(0, 256, (5, 3, 9, 11), np.uint8)
@@ -299,8 +318,8 @@ def test_a_tie_in_a_pool_sends_its_gradient_once():
 def test_the_comparison_notices_a_wrong_gradient(monkeypatch):
     from paddlecnn.backend.cpu.ops.activations import SLOPES
 
-    monkeypatch.setitem(SLOPES, "silu", SLOPES["sigmoid"])
-    errors = disagreement(graph_of(lambda net, x: net.silu(net.conv(x, 4, 3))))
+    monkeypatch.setitem(SLOPES, "tanh", SLOPES["sigmoid"])
+    errors = disagreement(graph_of(lambda net, x: net.tanh(net.conv(x, 4, 3))))
     assert errors["conv1.weight"] > 100 * TOLERANCE
 
 
@@ -317,5 +336,6 @@ def test_methods_follow_a_layers_shape():
     assert isinstance(method(3, 32, 3, padding=1), conv.Patches)
     assert isinstance(method(64, 32, 1, stride=2), conv.Patches)
     assert isinstance(method(64, 32, 3, groups=64), conv.Depthwise)
+    assert isinstance(method(64, 14, 7, groups=64, padding=3), conv.WholeDepthwise)
     assert isinstance(method(64, 32, 3, groups=4), conv.Grouped)
     assert method(512, 2, 3, padding=1).points == 9

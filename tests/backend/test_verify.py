@@ -3,7 +3,7 @@
 import pytest
 
 from paddlecnn.backend import verify
-from paddlecnn.backend.cpu.ops.activations import SLOPES
+from paddlecnn.backend.cpu.autodiff import Tape
 from paddlecnn.backend.lowering import choice
 from paddlecnn.graph import ops
 
@@ -29,7 +29,7 @@ def test_an_untested_paddle_is_checked_once(checks):
 
 
 def test_a_wrong_step_is_remembered_and_told_each_time(checks, monkeypatch, tmp_path):
-    monkeypatch.setitem(SLOPES, "relu", SLOPES["tanh"])
+    monkeypatch.setattr(Tape, "column_sums", lambda tape, x, factor=1: x.sum(0) * (factor * 0.9))
     chosen, notes = choose_twice()
     assert (chosen, len(checks), len(notes)) == (["plain", "plain"], 1, 2)
     assert "disagrees" in notes[1] and str(next(tmp_path.glob("checks/*"))) in notes[1]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.backend.runtime import onednn
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels, take_rows
@@ -30,6 +31,8 @@ class Value:
         """The matrix of which this is the transpose, if that is how it was made."""
         self.remake: Callable[[], Value] | None = None
         """Computes the same values, for the backward pass to use in place of keeping these."""
+        self.recast: Value | None = None
+        """The same values in the other precision, once they have been needed."""
         self._reshapes = {tuple(self.shape): made}
 
     def view(self, *shape: int) -> "Value":
@@ -43,6 +46,10 @@ class Value:
         if (shape := tuple(self.shape)) not in self._reshapes:
             self._reshapes[shape] = paddle.reshape(self.made, self.shape)
         return self._reshapes[shape]
+
+    @property
+    def half(self) -> bool:
+        return is_half(self.made)
 
     def again(self) -> Variable:
         """What the backward pass reads."""
@@ -60,6 +67,17 @@ def _resolved(shape: Sequence[int], size: int) -> list[int]:
 def reshaped(x: Variable, *shape: int) -> Variable:
     """A reshape, unless it would change nothing."""
     return Value(x).view(*shape).variable
+
+
+def is_half(x: Variable) -> bool:
+    return bool(x.dtype == paddle.bfloat16)
+
+
+def cast(x: Variable, half: bool) -> Variable:
+    """x in bfloat16, or in float32."""
+    if is_half(x) == half:
+        return x
+    return onednn.moved(paddle.cast(x, "bfloat16" if half else "float32"))
 
 
 class Tape:
@@ -100,6 +118,17 @@ class Tape:
                     found[x.source] = gradient
         return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
 
+    def cast(self, x: Value, half: bool) -> Value:
+        """x in bfloat16, or in float32. A gradient always has the precision of its value."""
+        if x.half == half:
+            return x
+        if x.source.recast is None:
+            x.source.recast = self.record(cast(x.made, half), (x, lambda g: cast(g, not half)))
+        return x.source.recast.view(*x.shape)
+
+    def widen(self, x: Value) -> Value:
+        return self.cast(x, half=False)
+
     def transpose(self, x: Value, *axes: int) -> Value:
         moved = [axis for axis in axes if x.shape[axis] > 1]
         if moved == sorted(moved):
@@ -117,17 +146,22 @@ class Tape:
             result.transpose_of = x
         return result
 
-    def matmul(self, a: Value, b: Value, transpose_a: bool = False) -> Value:
+    def matmul(
+        self, a: Value, b: Value, transpose_a: bool = False, transpose_b: bool = False
+    ) -> Value:
         """The product of two matrices, or of two equally long stacks of them."""
 
         def to_a(g: Variable) -> Variable:
-            pair = (b.variable, g) if transpose_a else (g, b.variable)
-            return paddle.matmul(*pair, transpose_y=True)
+            if transpose_a:
+                return paddle.matmul(b.variable, g, transpose_b, True)
+            return paddle.matmul(g, b.variable, False, not transpose_b)
 
         def to_b(g: Variable) -> Variable:
-            return paddle.matmul(a.again(), g, transpose_x=not transpose_a)
+            if transpose_b:
+                return paddle.matmul(g, a.again(), True, transpose_a)
+            return paddle.matmul(a.again(), g, not transpose_a, False)
 
-        result = paddle.matmul(a.variable, b.variable, transpose_x=transpose_a)
+        result = paddle.matmul(a.variable, b.variable, transpose_a, transpose_b)
         return self.record(result, (a, to_a), (b, to_b))
 
     def mix(self, matrix: NDArray[Any], x: Value, blocks: int = 1) -> Value:
@@ -153,8 +187,8 @@ class Tape:
             spare = int(len(used) < len(rows))
             zeros = paddle.zeros([count + spare, x.shape[1]], "float32")
             targets = self.constant(np.where(rows == PADDING, count, rows)[:, None])
-            sums = paddle.scatter_nd_add(zeros, targets, g)
-            return paddle.split(sums, [count, 1])[0] if spare else sums
+            sums = paddle.scatter_nd_add(zeros, targets, cast(g, half=False))
+            return cast(paddle.split(sums, [count, 1])[0] if spare else sums, x.half)
 
         return self.record(self._rows(x.variable, rows), (x, scatter))
 
@@ -172,7 +206,10 @@ class Tape:
         """x[blocks, rows, channels] times factors[blocks, channels]."""
         blocks, rows, _ = x.shape
 
-        def scaled(values: Variable) -> Variable:  # Copying them anew beats fetching a kept copy.
+        def scaled(values: Variable) -> Variable:
+            if onednn.AVAILABLE:
+                return onednn.moved(values * factors.view(blocks, 1, -1).variable)
+            # Paddle's own broadcast is slow. Copying the factors anew beats fetching a kept copy.
             repeated = self._rows(factors.variable, np.arange(blocks).repeat(rows))
             return values * reshaped(repeated, *x.shape)
 
@@ -196,6 +233,14 @@ class Tape:
         )
 
     def add_bias(self, x: Value, bias: Value) -> Value:
-        ones, rows = self.constant(np.ones(bias.size)), x.view(-1, bias.size)
+        rows = x.view(-1, bias.size)
+        if x.half:  # Paddle gives these ops to oneDNN by itself, since it has no other kernel.
+            row, summing = self.cast(bias, half=True).view(1, -1), np.ones((1, rows.shape[0]))
+            return self.record(
+                rows.variable + row.variable,
+                (x, lambda g: g),
+                (row, lambda g: cast(self.constant(summing), half=True) @ g),
+            )
+        ones = self.constant(np.ones(bias.size))
         result = scale_channels(rows.variable, ones, bias.variable)
         return self.record(result, (x, lambda g: g), (bias, self.column_sums))

@@ -36,6 +36,9 @@ class FeatureMap:
         """Other values for the same pixels and images."""
         return FeatureMap(value.view(*self.value.shape[:2], -1), self.rows)
 
+    def cast(self, tape: Tape, half: bool) -> "FeatureMap":
+        return FeatureMap(tape.cast(self.value, half), self.rows)
+
     def rows_of(self, pixels: Indices) -> Indices:
         return np.where(pixels == PADDING, PADDING, self.rows[pixels])
 

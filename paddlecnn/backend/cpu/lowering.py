@@ -6,7 +6,7 @@ from math import prod
 
 from paddlecnn.backend.cpu import micro_batches
 from paddlecnn.backend.cpu.autodiff import Tape, Value
-from paddlecnn.backend.cpu.conv import Tiled, choose_method
+from paddlecnn.backend.cpu.conv import choose_method
 from paddlecnn.backend.cpu.walk import Walk
 from paddlecnn.backend.lowering.base import Layout, Lowered, Lowering
 from paddlecnn.backend.runtime import settings
@@ -19,7 +19,10 @@ from paddlecnn.graph.rewrites import only_reader, pool_first
 
 
 class TunedLowering(Lowering):
-    def __init__(self, graph: Graph, session: Session, training: bool, batch_size: int) -> None:
+    def __init__(
+        self, graph: Graph, session: Session, training: bool, batch_size: int, half: bool = False
+    ) -> None:
+        """With `half`, convolutions multiply in bfloat16 wherever that is faster."""
         super().__init__(pool_first(graph), session, training)
         self.methods = {
             node.name: choose_method(
@@ -29,6 +32,7 @@ class TunedLowering(Lowering):
                 _pool_after(self.graph, node),
                 batch_size,
                 training and node.name in self.graph.learning,
+                half,
             )
             for node in self.graph.nodes
             if isinstance(node.op, ops.Conv)
@@ -54,10 +58,10 @@ class TunedLowering(Lowering):
     def refresh(self, parameter: Parameter) -> None:
         """Filters are computed once for each change of their weight, for all the replicas."""
         method = self.methods.get(parameter.node.name)
-        if isinstance(method, Tiled) and parameter.role == "weight":
+        if method and parameter.role == "weight":
             weight = Value(self.session.variable(parameter.name, self.layout(parameter).shape))
-            filters = method.filters(Tape(self.session), weight).view(*method.filter_shape)
-            paddle.assign(filters.variable, method.stored_filters(self.session, parameter.name))
+            if pair := method.prepared(Tape(self.session), self.session, weight, parameter.name):
+                paddle.assign(pair[0].variable, pair[1])
 
     def write(self, arrays: Weights) -> None:
         super().write(arrays)

@@ -10,7 +10,7 @@ import numpy as np
 
 from paddlecnn.backend.cpu import micro_batches
 from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
-from paddlecnn.backend.cpu.conv import Method, Tiled
+from paddlecnn.backend.cpu.conv import Method
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.ops import arithmetic, pooling
 from paddlecnn.backend.cpu.ops.activations import activate
@@ -41,12 +41,8 @@ class Walk:
         replica: Replica,
         feeds: Mapping[str, Variable],
     ) -> None:
-        self.lowering, self.graph, self.replica, self.feeds = (
-            lowering,
-            lowering.graph,
-            replica,
-            feeds,
-        )
+        self.lowering, self.graph = lowering, lowering.graph
+        self.replica, self.feeds = replica, feeds
         self.methods, self.tape = methods, Tape(lowering.session)
         self.counts = micro_batches.count_per_tensor(
             self.graph, methods, min(replica.division.shares)
@@ -74,7 +70,9 @@ class Walk:
                 y = y.holding(tape.add_bias(y.value, bias))
             self.maps[node.name, part] = y
         last = [self.maps[graph.output, part] for part in range(self.counts[graph.output])]
-        joined = tape.concat([tape.transpose(y.ordered(tape), 1, 2, 0) for y in last], 0)
+        joined = tape.concat(
+            [tape.transpose(tape.widen(y.ordered(tape)), 1, 2, 0) for y in last], 0
+        )
         output = joined.view(-1, *graph.shapes[graph.output])
 
         def gradients(seed: Variable) -> dict[str, Variable]:
@@ -110,7 +108,11 @@ class Walk:
         first = self.maps[keys[0]]
         count, _, channels = first.value.shape
         merged = self.tape.concat([self.maps[key].value.view(count, -1) for key in keys], 1)
-        return FeatureMap(merged.view(count, -1, channels), first.rows)
+        x = FeatureMap(merged.view(count, -1, channels), first.rows)
+        # These ops choose their own precision, so that bfloat16 can pass from product to product.
+        return (
+            x if isinstance(node.op, ops.Conv | ops.Activation) else x.cast(self.tape, half=False)
+        )
 
     def _measure(self, node: Node, part: int) -> FeatureMap:
         assert isinstance(node.op, ops.BatchNorm)
@@ -184,10 +186,9 @@ class Walk:
         name = f"{node.name}.weight"
         if name not in self.filters:
             weight = self.filters[name] = self.parameters[name]
-            if isinstance(method := self.methods[node.name], Tiled):
-                stored = method.stored_filters(self.lowering.session, name)
-                computed = method.filters(self.tape, weight).view(*method.filter_shape)
-                self.filters[name] = self.tape.record(stored, (computed, lambda g: g))
+            method, session = self.methods[node.name], self.lowering.session
+            if pair := method.prepared(self.tape, session, weight, name):
+                self.filters[name] = self.tape.record(pair[1], (pair[0], lambda g: g))
         return self.filters[name]
 
     def _schedule_bias(self, node: Node, own: dict[str, Value]) -> None:

@@ -9,17 +9,21 @@ from paddlecnn.backend.lowering.base import Factory, Lowering
 from paddlecnn.backend.lowering.mixed import MixedLowering
 from paddlecnn.backend.lowering.packed import PackedLowering
 from paddlecnn.backend.lowering.plain import PlainLowering
+from paddlecnn.backend.runtime import onednn
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.graph.graph import Graph, Node
 
-LoweringName = Literal["tuned", "plain", "mixed"]
-"""`mixed` is for a GPU's tensor cores. On a GPU, `tuned` adds packs and autotuning to `plain`."""
+LoweringName = Literal["tuned", "plain", "mixed", "bfloat16"]
+"""`bfloat16` is the CPU's `tuned`, with the larger products in bfloat16.
+
+`mixed` is for a GPU's tensor cores. On a GPU, `tuned` adds packs and autotuning to `plain`.
+"""
 
 
 def without_half(name: LoweringName) -> LoweringName:
     """Evaluation is always in float32, so that a run reports the accuracy that `infer` has."""
-    return "tuned" if name == "mixed" else name
+    return "tuned" if name in ("mixed", "bfloat16") else name
 
 
 def untuned(graph: Graph) -> Node | None:
@@ -37,8 +41,9 @@ def make_lowering(
     factory: Factory | None = None,
 ) -> Lowering:
     """A lowering in a session of its own. It is the plain one if `name` lacks a rule."""
-    if name == "tuned" and place == "cpu" and not untuned(graph):
-        return TunedLowering(graph, PlannedSession(), training, batch_size)
+    if name in ("tuned", "bfloat16") and place == "cpu" and not untuned(graph):
+        half = name == "bfloat16" and onednn.BFLOAT16
+        return TunedLowering(graph, PlannedSession(), training, batch_size, half)
     session = Session(place)
     if session.on_gpu and training:
         _set_up_cudnn(name)

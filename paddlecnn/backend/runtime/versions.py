@@ -57,7 +57,9 @@ def share_constants(program: Any) -> None:
 def scale_channels(x: Variable, scale: Variable, shift: Variable, order: str = "NHWC") -> Variable:
     """x * scale + shift along the channels, five times as fast as a broadcast on the CPU."""
     if PADDLE_3:
-        return paddle._C_ops.affine_channel(x, scale, shift, order)
+        # The kernel ignores the case. The executor does not: on seeing "NHWC" in a program, it has
+        # oneDNN reorder the axes of every tensor from then on.
+        return paddle._C_ops.affine_channel(x, scale, shift, order.lower())
     out = x.block.create_var(dtype=x.dtype)
     _append(
         "affine_channel", {"X": x, "Scale": scale, "Bias": shift}, {"Out": out}, data_layout=order

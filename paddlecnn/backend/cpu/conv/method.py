@@ -10,15 +10,21 @@ from paddlecnn.backend.cpu import windows
 from paddlecnn.backend.cpu.autodiff import PADDING, Tape, Value
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.lowering.base import Layout
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.graph.ops import Conv, Shape
 
 COPY = 12
 """Moving one value through the cache takes about as long as this many multiplications."""
+CAST = 8
+"""The same for changing one value's precision."""
 Footprint = tuple[int, int]
 
 
-def product_cost(inputs: int, outputs: int) -> float:
+def product_cost(inputs: int, outputs: int, half: bool = False) -> float:
     """The cost of one row of a matrix product. A narrow one waits for memory."""
+    if half:
+        return product_cost(inputs, outputs) / 2 + (inputs + outputs) * CAST
     return max(inputs * outputs, (inputs + outputs) * COPY / 2)
 
 
@@ -29,6 +35,8 @@ class Method(ABC):
     output: Shape
     pool: Shape = field(default=(1, 1), kw_only=True)
     """The sides of a pool that alone reads the output, in windows that do not overlap."""
+    half: bool = field(default=False, kw_only=True)
+    """Whether the products with the filters are in bfloat16."""
 
     @property
     def needed(self) -> Shape:
@@ -48,7 +56,9 @@ class Method(ABC):
         products, moves = self.work()
         # What has no weight gradient takes two passes to the products' three.
         passes = products + moves * (2 / 3 if training else 1)
-        return images * passes + self.footprint()[1] * COPY * (3 if training else 1)
+        # In training, filters are made and their gradient is summed; and cast, if they are half.
+        per_filter = COPY * (3 if training else 1) + (CAST if training and self.half else 0)
+        return images * passes + self.footprint()[1] * per_filter
 
     @abstractmethod
     def work(self) -> tuple[float, float]:
@@ -65,6 +75,24 @@ class Method(ABC):
     @abstractmethod
     def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         """One micro-batch's output."""
+
+    @property
+    def filter_shape(self) -> Shape:
+        return self.layout().shape
+
+    def filters(self, tape: Tape, weight: Value) -> Value:
+        """What the images are multiplied by, in float32: a linear function of the weight."""
+        return weight
+
+    def prepared(
+        self, tape: Tape, session: Session, weight: Value, name: str
+    ) -> tuple[Value, Variable] | None:
+        """The filters as they are computed and as they are stored, unless they are the weight."""
+        computed = tape.cast(self.filters(tape, weight), self.half)
+        if computed is weight:
+            return None
+        stored = session.variable(f"{name} as filters", self.filter_shape, computed.made.dtype)
+        return computed.view(*self.filter_shape), stored
 
     def _map(self, y: Value, images: int, rows: windows.Indices) -> FeatureMap:
         """The output, given the row of each needed pixel."""

@@ -20,14 +20,23 @@ class Patches(Method):
 
     def work(self) -> tuple[float, float]:
         depth, pixels = self.taps * self.channels, prod(self.needed)
-        return pixels * product_cost(depth, self.op.filters), pixels * depth * COPY
+        return pixels * product_cost(depth, self.op.filters, self.half), pixels * depth * COPY
+
+    @property
+    def pointwise(self) -> bool:
+        return (self.op.kernel, self.op.stride, self.op.padding) == ((1, 1), (1, 1), (0, 0))
 
     def layout(self) -> Layout:
+        if self.pointwise:  # The graph's own layout, which is quickest to write and to read.
+            return Layout((0, 1, 2, 3), (self.op.filters, self.channels))
         return Layout((2, 3, 1, 0), (self.taps * self.channels, self.op.filters))
 
     def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
-        if (self.op.kernel, self.op.stride, self.op.padding) == ((1, 1), (1, 1), (0, 0)):
-            return x.holding(tape.matmul(x.value.view(-1, self.channels), filters))
+        x = x.cast(tape, self.half)
+        if self.pointwise:
+            return x.holding(
+                tape.matmul(x.value.view(-1, self.channels), filters, transpose_b=True)
+            )
         order, count = windows.pool_order(self.needed, self.pool), x.value.shape[0]
         pixels = windows.window_pixels(self.input[1:], self.op, self.needed)
         rows = x.rows_of(pixels.reshape(self.taps, -1)[:, order])

@@ -1,6 +1,5 @@
 """The methods that compute a tile of outputs at a time."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -13,8 +12,6 @@ from paddlecnn.backend.cpu.conv import transforms
 from paddlecnn.backend.cpu.conv.method import COPY, Footprint, Method, product_cost
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.lowering.base import Layout
-from paddlecnn.backend.runtime.session import Session
-from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.graph.ops import Shape, Window
 
 KEPT_VALUES = 100_000
@@ -44,17 +41,6 @@ class Tiled(Method):
     @property
     def fits_pool(self) -> bool:
         return self.tile[0] % self.pool[0] == self.tile[1] % self.pool[1] == 0
-
-    @property
-    @abstractmethod
-    def filter_shape(self) -> Shape: ...
-
-    @abstractmethod
-    def filters(self, tape: Tape, weight: Value) -> Value:
-        """What the micro-batches multiply by: a linear function of the weight."""
-
-    def stored_filters(self, session: Session, weight_name: str) -> Variable:
-        return session.variable(f"{weight_name} as filters", self.filter_shape)
 
     def tile_pixels(self) -> windows.Indices:
         counts = windows.tile_counts(self.needed, self.tile)
@@ -105,10 +91,10 @@ class Winograd(Tiled):
         return self.tiles * self.points * self.work_at_point(), self.tiles * moves
 
     def work_at_point(self) -> float:
-        return product_cost(self.channels, self.op.filters)
+        return product_cost(self.channels, self.op.filters, self.half)
 
     def multiply(self, tape: Tape, points: Value, filters: Value) -> Value:
-        return tape.matmul(points, filters)
+        return tape.widen(tape.matmul(points, filters))
 
     def layout(self) -> Layout:
         return Layout((2, 3, 1, 0), (self.taps, prod(self.filter_shape[1:])))
@@ -126,10 +112,11 @@ class Winograd(Tiled):
         else:
             half = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
             points = tape.mix(across.inputs, half, blocks=len(down.inputs))
-        return points.view(self.points, -1, self.channels)
+        return tape.cast(points, self.half).view(self.points, -1, self.channels)
 
     def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         down, across = self.axes
+        x = x.cast(tape, half=False)
         points = self.transformed(tape, x)
         # Beside a depthwise layer's few products, a second transform would cost too much.
         if self.op.groups == 1 and self.points * self.tiles * self.channels > KEPT_VALUES:
@@ -193,7 +180,7 @@ class Grouped(Tiled):
         return tape.transpose(matrices, 0, 2, 1, 3)
 
     def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
-        tiles = x.take(tape, self.tile_pixels()).view(-1, self.channels)
+        tiles = x.cast(tape, half=False).take(tape, self.tile_pixels()).view(-1, self.channels)
         by_group = tape.transposed(tiles).view(self.op.groups, filters.shape[2], -1)
         y = tape.matmul(filters, by_group).view(self.op.filters, -1)
         return self.untiled(tape.transposed(y), x.images)

@@ -59,5 +59,50 @@ def along_axis(tile: int, kernel: int, stride: int, side: int, padding: int) -> 
     return _along_strided_axis(tile, kernel, stride)
 
 
+def _tiled_axis(
+    tile: int, outputs: int, kernel: int, stride: int, side: int, padding: int
+) -> Transforms:
+    """Every tile of an axis, in one set of matrices."""
+    inputs, filters, results = [], [], []
+    for start in range(0, outputs, tile):
+        own = _along_strided_axis(min(tile, outputs - start), kernel, stride)
+        inputs.append(own.inputs @ np.eye(own.inputs.shape[1], side, start * stride - padding))
+        filters.append(own.filters)
+        results.append(np.eye(outputs, len(own.outputs), -start) @ own.outputs)
+    return Transforms(np.vstack(inputs), np.vstack(filters), np.hstack(results))
+
+
+def _fourier_axis(outputs: int, kernel: int, stride: int, side: int, padding: int) -> Transforms:
+    """A cyclic correlation, long enough that only padding wraps around.
+
+    Each frequency's complex product is three real ones: (a + ib)(c + id) is ac - bd, plus i times
+    (a + b)(c + d) - ac - bd. The constant and the alternating wave are real, and need only one.
+    """
+    length = max(side + padding, (outputs - 1) * stride + kernel - padding)
+    inputs, filters, results = [], [], []
+    for frequency in range(length // 2 + 1):
+        turn = 2j * np.pi * frequency / length
+        x, g = np.exp(-turn * np.arange(side)), np.exp(turn * np.arange(kernel))
+        y = np.exp(turn * (np.arange(outputs) * stride - padding)) / length
+        if 2 * frequency % length == 0:
+            inputs.append(x.real)
+            filters.append(g.real)
+            results.append(y.real)
+        else:  # Twice, since the negative frequency adds the same.
+            inputs += [x.real, x.imag, x.real + x.imag]
+            filters += [g.real, g.imag, g.real + g.imag]
+            results += [2 * (y.real + y.imag), 2 * (y.imag - y.real), -2 * y.imag]
+    return Transforms(np.array(inputs), np.array(filters), np.array(results).T)
+
+
+@cache
+def along_whole_axis(outputs: int, kernel: int, stride: int, side: int, padding: int) -> Transforms:
+    """Winograd's tiles or Fourier's waves, whichever take fewer points."""
+    geometry = outputs, kernel, stride, side, padding
+    tiles = range(1, largest_tile(kernel, stride) + 1)
+    choices = [_fourier_axis(*geometry), *(_tiled_axis(tile, *geometry) for tile in tiles)]
+    return min(choices, key=lambda choice: len(choice.inputs))
+
+
 def largest_tile(kernel: int, stride: int) -> int:
     return len(POINTS) + 1 - (kernel - 1) // stride

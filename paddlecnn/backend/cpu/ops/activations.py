@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from paddlecnn.backend.cpu.autodiff import Tape, Value
-from paddlecnn.backend.lowering.plain import ACTIVATIONS
+from paddlecnn.backend.lowering.plain import ACTIVATIONS, F
+from paddlecnn.backend.runtime import onednn
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import gelu_gradient
 
@@ -41,8 +42,23 @@ SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
 }
 
 
+ON_ONEDNN: dict[str, tuple[Callable[[Variable], Variable], str]] = {
+    "gelu": (lambda x: onednn.moved(F.gelu(x)), "gelu_grad"),
+    "silu": (lambda x: onednn.moved(F.swish(x)), "swish_grad"),
+    "hard_swish": (F.hardswish, "hardswish_grad"),
+}
+"""Each function, and the op that gives its gradient from x. These also take bfloat16."""
+
+
 def activate(tape: Tape, x: Value, function: str) -> Value:
+    if onednn.AVAILABLE and function in ON_ONEDNN:
+        forward, backward = ON_ONEDNN[function]
+        make = gelu_gradient if function == "gelu" else getattr(paddle._C_ops, backward)
+        return tape.record(forward(x.made), (x, lambda g: onednn.moved(make(x.made, g))))
+    x = tape.widen(x)
     y = ACTIVATIONS[function](x.made)
     if function == "gelu":  # The one gradient kernel that beats its parts.
         return tape.record(y, (x, lambda g: gelu_gradient(x.made, g)))
+    if onednn.AVAILABLE and function == "relu":
+        return tape.record(y, (x, lambda g: onednn.moved(paddle._C_ops.relu_grad(y, g))))
     return tape.record(y, (x, lambda g: g * SLOPES[function](x.made, y)))

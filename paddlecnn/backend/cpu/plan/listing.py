@@ -62,7 +62,7 @@ class _Listing3(Listing):
         return self._declare(self._names[value.id], value)
 
     def _step(self, op: Any) -> Step:
-        kind, group = op.name().partition(".")[2], [op]
+        (dialect, _, kind), group = op.name().partition("."), [op]
         inputs, outputs = [v for v in op.operands_source() if v.initialized()], op.results()
         if inputs and inputs[0].is_combine():
             group.insert(0, inputs[0].get_defining_op())
@@ -71,11 +71,12 @@ class _Listing3(Listing):
             group.append(outputs[0].first_use().owner())
             outputs = group[-1].results()
         reads = [self.name(value) for value in inputs]
-        if kind.endswith("_") or not op.name().startswith("pd_op."):  # In place, or in Python.
+        if kind.endswith("_") or dialect not in ("pd_op", "onednn_op"):  # In place, or in Python.
             changed = reads[1:] if kind == "assign_out_" else reads
             updates = [name for name in changed if name in self.parameters]
             return Step(kind.removesuffix("_out_"), reads, [], updates, (group, inputs, []))
         makes = [self._named(value) for value in outputs]
+        kind = f"onednn {kind}" if dialect == "onednn_op" else kind
         return Step(kind.removesuffix("_with_num"), reads, makes, [], (group, inputs, outputs))
 
     def excerpt(self, steps: Sequence[Step]) -> Any:

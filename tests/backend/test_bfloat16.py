@@ -1,0 +1,93 @@
+"""Products in bfloat16 agree with float32 as far as their rounding allows."""
+
+import numpy as np
+import pytest
+
+from paddlecnn.backend import verify
+from paddlecnn.backend.cpu import conv, lowering, micro_batches
+from paddlecnn.backend.objective import Adam, Objective
+from paddlecnn.backend.runtime import onednn, settings
+from paddlecnn.backend.runtime.session import Session
+from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.graph.builder import build_graph
+from paddlecnn.graph.weights import initial_weights
+
+needs_bfloat16 = pytest.mark.skipif(not onednn.BFLOAT16, reason="needs bfloat16 instructions")
+IMAGES = np.random.default_rng(0).integers(0, 256, (12, 3, 8, 8), np.uint8)
+LABELS = np.arange(12) % 4
+
+
+def network(net, x, classes):
+    x = net.gelu(net.conv(x - 0.5, 16, 3, padding=1))
+    y = net.layer_norm(net.conv(x, 16, 5, padding=2, groups=16))
+    x = x + net.conv(net.silu(net.conv(y, 32, 1)), 16, 1)
+    x = net.tanh(net.batch_norm(net.conv(x, 16, 3, padding=1, bias=False)))
+    x = net.hard_swish(net.conv(x, 8, 3, stride=2, padding=1))
+    return net.linear(net.flatten(x), classes)
+
+
+GRAPH = build_graph(network, (3, 8, 8), 4)
+
+
+@pytest.fixture
+def every_product_in_half(monkeypatch):
+    def choose(op, input, output, pool, images, training, half):
+        if op.groups > 1:
+            return conv.WholeDepthwise(op, input, output)
+        if op.kernel == (3, 3) and input == output:
+            return conv.Winograd(op, input, output, (2, 2), half=half)
+        return conv.Patches(op, input, output, half=half)
+
+    monkeypatch.setattr(lowering, "choose_method", choose)
+    monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
+    monkeypatch.setattr(micro_batches, "LEAST_IMAGES", 1)
+    monkeypatch.setattr(micro_batches, "CACHED_VALUES", 6000)
+    monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
+    monkeypatch.setattr(settings.current, "threads", 2)
+
+
+@needs_bfloat16
+def test_a_step_differs_from_float32_by_rounding_alone(every_product_in_half):
+    weights = initial_weights(GRAPH, 0)
+    half, plain = (
+        verify.one_step(GRAPH, weights, IMAGES, LABELS, n) for n in ("bfloat16", "plain")
+    )
+    assert 1e-3 < max(verify.relative_errors(GRAPH, half, plain).values()) < 0.03
+
+
+@needs_bfloat16
+def test_training_follows_float32(every_product_in_half):
+    def losses(name):
+        train_step = TrainStep(
+            GRAPH, initial_weights(GRAPH, 0), Objective(Adam(0.001)), 12, lowering=name
+        )
+        for step in range(10):
+            train_step.step(IMAGES, LABELS, step)
+            yield train_step.take_totals().loss
+
+    half, full = list(losses("bfloat16")), list(losses("tuned"))
+    assert full[-1] < full[0] / 2
+    np.testing.assert_allclose(half, full, rtol=0.03)
+
+
+def test_only_wide_products_are_in_half():
+    graph = verify.small_trial().graph
+    methods = lowering.TunedLowering(graph, Session(), True, verify.IMAGES, half=True).methods
+    assert [name for name, method in methods.items() if method.half] == ["conv4"]
+
+
+def test_without_the_instructions_float32_runs_and_says_so(monkeypatch):
+    monkeypatch.setattr(onednn, "BFLOAT16", False)
+    notes = []
+    assert verify.trusted_cpu_lowering(GRAPH, "bfloat16", notes.append) == "tuned"
+    assert "Using float32" in notes[0]
+
+
+@pytest.mark.skipif(not onednn.AVAILABLE, reason="needs Paddle 3 with oneDNN")
+def test_an_op_moves_to_onednn():
+    with Session().building():
+        x = paddle.static.data("x", [2, 3], "float32")
+        moved = onednn.moved(paddle.cast(x, "bfloat16"))
+        assert moved.get_defining_op().name() == "onednn_op.cast"
+        assert (moved.shape, moved.dtype) == ([2, 3], paddle.bfloat16)
