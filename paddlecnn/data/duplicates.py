@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.data.signatures import Signatures
+from paddlecnn.data.signatures import Signatures, shifted
 
 Indices = NDArray[np.int64]
 Floats = NDArray[np.float32]
@@ -39,7 +39,9 @@ RULES = (
 )
 
 _ALL_PAIRS = 2048
-"""Up to this many images, every pair is compared."""
+"""Up to this many images, every pair is compared, and in more positions."""
+_SHIFTS = [(0, 0.06), (0.06, 0), (0.06, 0.06), (0.06, -0.06)]
+"""Down and across, as shares of the side. Comparing both ways round gives their opposites."""
 _LEAF = 512
 _TREES = 3
 _NOISE = 0.01
@@ -62,8 +64,14 @@ def similar_pairs(signatures: Signatures) -> Pairs:
     # This also sorts by content, so the result does not depend on the order of the files.
     _, distinct = np.unique(signatures["digest"], return_index=True)
     distinct = distinct[signatures["pattern"][distinct].any(axis=(1, 2))]
-    vectors = _vectors(signatures["pattern"][distinct])
-    found = [_pairs_among(vectors[leaf], distinct[leaf]) for leaf in _leaves(vectors)]
+    patterns = signatures["pattern"][distinct]
+    vectors = _vectors(patterns)
+    if len(vectors) <= _ALL_PAIRS:
+        correlations = np.maximum(_correlations(vectors), _shifted_correlations(patterns))
+        return _pairs_among(correlations, distinct)
+    found = [
+        _pairs_among(_correlations(vectors[leaf]), distinct[leaf]) for leaf in _leaves(vectors)
+    ]
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 
@@ -79,7 +87,7 @@ def components(count: int, first: Indices, second: Indices) -> Indices:
     return roots
 
 
-def _vectors(patterns: NDArray[np.int8]) -> Floats:
+def _vectors(patterns: NDArray[np.int8] | Floats) -> Floats:
     """Unit vectors in four parts: the terms that are even or odd, down and across.
 
     Flipping an image only changes the sign of the two parts that are odd in that direction.
@@ -92,13 +100,9 @@ def _vectors(patterns: NDArray[np.int8]) -> Floats:
 
 def _leaves(vectors: Floats) -> Iterator[Indices]:
     """Small sets of images that are near each other: the leaves of random projection trees."""
-    everything = np.arange(len(vectors))
-    if len(vectors) <= _ALL_PAIRS:
-        yield everything
-        return
     unflipped = np.concatenate([vectors[:, :1], np.abs(vectors[:, 1:])], axis=1)
     points, random = unflipped.reshape(len(vectors), -1), np.random.default_rng(0)
-    pending = [everything] * _TREES
+    pending = [np.arange(len(vectors))] * _TREES
     while pending:
         rows = pending.pop()
         if len(rows) <= _LEAF:
@@ -113,14 +117,13 @@ def _leaves(vectors: Floats) -> Iterator[Indices]:
         pending += np.split(rows[np.argpartition(points[rows] @ direction, half)], [half])
 
 
-def _pairs_among(vectors: Floats, names: Indices) -> Pairs:
-    correlations = _correlations(vectors)
+def _pairs_among(correlations: Floats, names: Indices) -> Pairs:
     np.fill_diagonal(correlations, -1)
     descending = np.sort(correlations, axis=1)[:, ::-1]
     reach = np.stack([_reach(descending, rule) for rule in RULES], axis=1)
     # A pair needs the geometric mean of its two reaches, so the longer of them bounds it.
     near = correlations > 1 - reach.max(axis=1, keepdims=True) ** 2
-    first, second = np.divmod(np.flatnonzero(near), max(1, len(vectors)))
+    first, second = np.divmod(np.flatnonzero(near), max(1, len(names)))
     distance = _distance(correlations[first, second])
     passed = distance[:, None] ** 2 < reach[first] * reach[second]
     kept = passed.any(axis=1) & ((first < second) | ~near[second, first])
@@ -138,6 +141,22 @@ def _correlations(vectors: Floats) -> Floats:
     upside_down -= down
     even += np.maximum(upright, upside_down, out=upright)
     return np.asarray(even)
+
+
+def _shifted_correlations(patterns: NDArray[np.int8]) -> Floats:
+    """Between every two images, with one of them moved a little, and mirrored if that fits."""
+    count = len(patterns)
+    best = np.full((count, count), -1, np.float32)
+    still = _vectors(patterns)
+    for shift in _SHIFTS:
+        moved = _vectors(shifted(patterns, *shift))
+        even, odd = (
+            moved[:, across::2].reshape(count, 32) @ still[:, across::2].reshape(count, 32).T
+            for across in (0, 1)
+        )
+        even += np.abs(odd, out=odd)
+        np.maximum(best, even, out=best)
+    return np.maximum(best, best.T)
 
 
 def _reach(descending: Floats, rule: Rule) -> Floats:

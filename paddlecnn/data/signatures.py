@@ -20,6 +20,8 @@ _SIDE = 32
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _LEAST_CONTRAST = 0.25
 """In grey levels. A fainter pattern is mostly rounding, so the image counts as blank."""
+_WEIGHTS = np.hypot(*np.ogrid[:TERMS, :TERMS]).astype(np.float32) ** 0.75
+"""Unrelated images often share their broad shading, so finer terms count for more."""
 _CHUNK_VALUES = 1 << 19
 
 
@@ -38,6 +40,20 @@ def make_signatures(
     return signatures
 
 
+def shifted(patterns: NDArray[np.int8], down: float, across: float) -> NDArray[np.float32]:
+    """Nearly the patterns that the images would have if moved by these shares of their sides."""
+    terms = patterns / np.maximum(_WEIGHTS, 1)
+    return np.asarray(_shift(down) @ terms @ _shift(across).T * _WEIGHTS, np.float32)
+
+
+@cache
+def _shift(share: float) -> NDArray[np.float32]:
+    """The matrix that best turns a line's terms into those of the moved line."""
+    cosines, places = _cosines(_SIDE), np.arange(_SIDE)
+    moved = np.stack([np.interp(places + share * _SIDE, places, row) for row in cosines])
+    return np.asarray(moved @ np.linalg.pinv(cosines), np.float32)
+
+
 def _patterns(images: NDArray[np.uint8]) -> NDArray[np.int8]:
     count, channels, height, width = images.shape
     down, across = _cosines(height), _cosines(width)
@@ -45,8 +61,7 @@ def _patterns(images: NDArray[np.uint8]) -> NDArray[np.int8]:
     grey = _LUMA @ lines[:, :3] if channels >= 3 else lines[:, 0]
     terms = down @ grey.reshape(count, height, TERMS)
     terms -= terms[:, :1, :1] * np.outer(down.sum(axis=1), across.sum(axis=1))  # The brightness.
-    # Unrelated images often share their broad shading, so finer terms get more weight.
-    terms *= np.hypot(*np.ogrid[:TERMS, :TERMS]).astype(np.float32) ** 0.75
+    terms *= _WEIGHTS
     largest = np.abs(terms).max(axis=(1, 2), keepdims=True)
     scale = np.where(largest > _LEAST_CONTRAST / 2, 127 / np.maximum(largest, 1e-6), 0)
     return np.asarray(np.rint(terms * scale), np.int8)

@@ -25,6 +25,7 @@ EDITS = {
     "brighter": lambda image: encoded(ImageEnhance.Brightness(image).enhance(1.2)),
     "grey": lambda image: encoded(image.convert("L")),
     "cropped": lambda image: encoded(image.crop((2, 1, 48, 47))),
+    "moved": lambda image: encoded(image.crop((5, 5, 48, 48))),
     "turned": lambda image: encoded(image.rotate(3, Image.Resampling.BILINEAR, fillcolor="grey")),
     "mirrored": lambda image: encoded(ImageOps.mirror(image)),
     "upside down": lambda image: encoded(ImageOps.flip(image)),
