@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from paddlecnn.backend.runtime.devices import choose_place
+from paddlecnn.backend.card_check import trusted_place
 from paddlecnn.choices import Precision
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
@@ -55,7 +55,7 @@ class Engine:
 
     @cached_property
     def place(self) -> str:
-        return choose_place(self._place)
+        return trusted_place(self._place, self._notify)
 
     def weights(self) -> Weights:
         return read_weights(self._folder, self._record)
@@ -82,7 +82,10 @@ class Engine:
     def _choose(self, work: "Workload", embeddings: bool) -> Classify:
         from paddlecnn.backend.inference.choice import announce, rank_engines
 
-        plain = rank_engines(self._record.graph, work) == ["plain"]
+        graph = self._record.graph
+        plain = rank_engines(graph, work) == ["plain"]
+        # The check of a card covers the plain lowering, but not the predictor's fused layers.
+        plain = plain and (self.place == "cpu" or graph.is_nn_layer)
         if plain and not embeddings and (saved := self.saved):
             announce("plain", work, self._notify)
             return lambda images: Outputs(saved(images))
@@ -107,6 +110,7 @@ class Engine:
     def saved(self) -> Runner | None:
         """The saved inference model, if it is intact and this Paddle may run it."""
         from paddlecnn.backend.inference.predictor import Predictor
+        from paddlecnn.backend.inference.samples import sample_images
 
         if self._program is None:
             return None
@@ -122,6 +126,11 @@ class Engine:
                 f"The inference model in {self._folder} belongs to another model. "
                 "Get a fresh copy of the whole model directory."
             )
+        if place != "cpu":
+            images = sample_images(graph.input, 2)
+            if not np.allclose(predictor(images), Predictor(self._program)(images), atol=1e-3):
+                self._pass_over(f"gives other answers on {place} than on the CPU")
+                return None
         return predictor
 
     @cached_property

@@ -59,8 +59,9 @@ def train_here(out, data, network=tiny, stop_after=None, tell=lambda event: None
         network, data, parse_options(options, saved and saved.options), saved, problems
     )
     problems.report()
+    place = options.get("place", "cpu")
     context = WorkerContext(
-        out, "cpu", ProcessGroup(), 1, tell, lambda: next(steps) == stop_after, started
+        out, place, ProcessGroup(), 1, tell, lambda: next(steps) == stop_after, started
     )
     return Trainer(request.job(tell), context).train()
 

@@ -1,5 +1,6 @@
 """Runs a saved inference model on Paddle's predictor."""
 
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import gpu_index
+from paddlecnn.backend.runtime.gpu_errors import explained
 from paddlecnn.backend.runtime.paths import openable
 from paddlecnn.backend.runtime.startup import paddle
 
@@ -22,7 +24,7 @@ class Predictor:
     """
 
     def __init__(self, program: Path, place: str = "cpu", onednn: bool = False) -> None:
-        self._onednn = onednn
+        self._place, self._onednn = place, onednn
         with openable(program) as file:
             self._predictor = paddle.inference.create_predictor(_config(file, place, onednn))
         self._input = self._predictor.get_input_handle(self._predictor.get_input_names()[0])
@@ -45,9 +47,10 @@ class Predictor:
     def _run(self, images: NDArray[np.uint8 | np.float32], size: int) -> NDArray[np.float32]:
         batch = images if len(images) == size else np.resize(images, (size, *images.shape[1:]))
         scaled = batch / np.float32(255) if batch.dtype == np.uint8 else batch
-        self._input.copy_from_cpu(np.ascontiguousarray(scaled))
-        self._predictor.run()
-        return np.asarray(self._output.copy_to_cpu()[: len(images)])
+        with nullcontext() if self._place == "cpu" else explained(self._place):
+            self._input.copy_from_cpu(np.ascontiguousarray(scaled))
+            self._predictor.run()
+            return np.asarray(self._output.copy_to_cpu()[: len(images)])
 
 
 def _config(program: Path, place: str, onednn: bool) -> Any:

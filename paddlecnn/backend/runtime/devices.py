@@ -67,6 +67,12 @@ def has_tensor_cores(place: str) -> bool:
     return card.major >= 7 and "GTX 16" not in card.name
 
 
+def card_name(place: str) -> str:
+    from paddlecnn.backend.runtime.startup import paddle
+
+    return str(paddle.device.cuda.get_device_properties(gpu_index(place)).name)
+
+
 def card_memory(place: str) -> int:
     from paddlecnn.backend.runtime.startup import paddle
 
