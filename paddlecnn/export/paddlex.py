@@ -23,6 +23,8 @@ def why_inexpressible(preprocessing: Preprocessing) -> str | None:
         return "can crop an image only to a square. Train with --fit stretch"
     if preprocessing.depth not in (None, 16):
         return f"cannot scale {preprocessing.depth}-bit images. Train on 8-bit copies of them"
+    if preprocessing.window:
+        return "cannot scale float or signed images. Train on 8-bit copies of them"
     return None
 
 

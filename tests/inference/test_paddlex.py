@@ -250,7 +250,12 @@ def test_paddlex_agrees_on_their_export(their_export, pets):
 
 @pytest.mark.parametrize(("fit", "resample"), [("stretch", "lanczos"), ("crop", "bicubic")])
 def test_paddlex_agrees_on_our_export(tmp_path, pets, fit, resample):
-    folder = untrained(tmp_path / "m", by_position, (3, 64, 64), fit=fit, resample=resample)
+    """docs/paddlex.md says where the two differ: in a much smaller input, or a crop's rounding."""
+    if fit == "crop":
+        for photo in pets:
+            Image.open(photo).resize((480, 320)).save(tmp_path / photo.name)
+        pets = [tmp_path / photo.name for photo in pets]
+    folder = untrained(tmp_path / "m", by_position, (3, 160, 160), fit=fit, resample=resample)
     export(model := paddlecnn.load(folder), "paddlex", tmp_path / "out")
     assert_agreement(run_tool("PADDLEX", RUN_PADDLEX, tmp_path / "out", *pets), model, pets)
 
@@ -258,8 +263,9 @@ def test_paddlex_agrees_on_our_export(tmp_path, pets, fit, resample):
 @pytest.mark.parametrize(
     ("target", "config"), [("pdmodel", "inference.yml"), ("paddlex", "inference_cls.yaml")]
 )
-def test_paddleclas_agrees_on_our_export(model_dir, tmp_path, pets, target, config):
+def test_paddleclas_agrees_on_our_export(model_dir, tmp_path, pets, monkeypatch, target, config):
     export(model := paddlecnn.load(model_dir), target, tmp_path)
+    monkeypatch.setenv("FLAGS_enable_pir_api", "0")
     assert_agreement(run_tool("PADDLECLAS", RUN_PADDLECLAS, tmp_path, config, *pets), model, pets)
 
 
