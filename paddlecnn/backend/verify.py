@@ -4,7 +4,6 @@ import math
 import platform
 import sys
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,14 +11,15 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn import __version__
 from paddlecnn.backend.feeds import Feeds, feed_for
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.losses import LOSSES
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering, untuned, without_half
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
+from paddlecnn.backend.remembered import remembered_fault, result_file
 from paddlecnn.backend.runtime import onednn
+from paddlecnn.backend.runtime.gpu_errors import GPUOutOfMemory, cause_of
 from paddlecnn.backend.runtime.replicas import Replica
 from paddlecnn.backend.runtime.startup import Variable
 from paddlecnn.backend.runtime.versions import VERSION
@@ -28,7 +28,6 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor, build_graph
 from paddlecnn.graph.graph import STATISTICS, Graph, Weights
 from paddlecnn.graph.weights import initial_weights
-from paddlecnn.system import cache_folder
 from paddlecnn.tasks import SINGLE_LABEL
 from paddlecnn.workers import call
 
@@ -76,8 +75,10 @@ class Trial:
         """`fault`, in a process of its own, because a broken kernel may end the process."""
         try:
             return call(self.fault, place, lowering)
+        except GPUOutOfMemory:
+            raise  # That says nothing about the numbers.
         except (PaddleCNNError, RuntimeError) as error:
-            return "failed. " + "\n".join(str(error).strip().splitlines()[-8:])
+            return f"failed. {cause_of(error)}"
 
     def fault(self, place: str, lowering: LoweringName) -> str | None:
         """How the step differs from the CPU's, if by more than rounding explains.
@@ -119,9 +120,11 @@ class Trial:
                 graph, weights, objective, len(images), loss_scale=scale, **where
             )
             train_step.step(images, labels, 0)
-            if train_step.loss_scale >= scale:  # Otherwise it overflowed, and was skipped.
+            state, loss = train_step.state(), train_step.take_totals().loss
+            overflowed = train_step.loss_scale < scale  # The step was then skipped.
+            del train_step  # A small card has room for only one program.
+            if not overflowed:
                 break
-        state = train_step.state()
         moved = {name: state[name] - value for name, value in weights.items()}
         trained = [name for name, p in graph.parameters.items() if p.trainable]
         # After one step from rest, the momentum is a multiple of the gradient.
@@ -141,7 +144,7 @@ class Trial:
         evaluate = Forward(graph, weights, place, without_half(lowering), self.factory)
         return {
             "evaluation": {"": evaluate(images)},
-            "loss": {"": np.array([train_step.take_totals().loss], np.float32)},
+            "loss": {"": np.array([loss], np.float32)},
             "statistics": statistics,
             "gradients": gradients,
             "update": {"": np.concatenate([moved[name].ravel() for name in trained])},
@@ -172,15 +175,8 @@ def trusted_cpu_lowering(
         return "plain"
     if SETUP in TESTED_SETUPS:
         return lowering
-    file = cache_folder() / "checks" / f"{lowering} {__version__} {SETUP}.json".replace(" ", "-")
-    try:
-        fault = msgspec.json.decode(file.read_bytes(), type=str)
-    except (OSError, msgspec.DecodeError):
-        fault = small_trial().fault_in_worker("cpu", lowering) or ""
-        with suppress(OSError):  # With a read-only cache, each run checks again.
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_bytes(msgspec.json.encode(fault))
-    if fault:
+    file = result_file(f"{lowering} {SETUP}")
+    if fault := remembered_fault(file, lambda: small_trial().fault_in_worker("cpu", lowering)):
         notify(
             f"With {SETUP}, the tuned program {fault}\nThe plain program, which is slower, runs "
             f"instead. To repeat this check, delete {file}."

@@ -30,7 +30,7 @@ def prepare() -> None:
         # From Ampere on, a card would round float32 products to 10 bits, unlike the CPU.
         os.environ.setdefault("NVIDIA_TF32_OVERRIDE", "0")
         # When memory runs out, Paddle would wait ten seconds for another thread to free some.
-        os.environ.setdefault("FLAGS_gpu_allocator_retry_time", "0")
+        os.environ.setdefault("FLAGS_gpu_allocator_retry_time", "100")
         if sys.platform == "linux" and version.startswith("2."):
             _alias(DRIVER)  # With no driver this fails, and nothing more is loaded.
             expose()

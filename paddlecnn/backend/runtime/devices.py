@@ -83,7 +83,7 @@ def release_memory() -> None:
     """Give back what Paddle keeps for reuse, so that another process can have it."""
     from paddlecnn.backend.runtime.startup import paddle
 
-    gc.collect()  # A program's closures refer back to its session.
+    gc.collect()  # The traceback of a failed run may still hold its session.
     paddle.device.cuda.empty_cache()
 
 
