@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from backend.test_tuned_lowering import ROUNDS, random_graph
+from inference.networks import lively_weights
 
 from paddlecnn.backend import verify
 from paddlecnn.backend.cpu import conv, lowering, micro_batches
-from paddlecnn.backend.objective import Adam, Objective
+from paddlecnn.backend.cpu.plan import program
+from paddlecnn.backend.objective import SGD, Adam, Objective
 from paddlecnn.backend.runtime import onednn, settings
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
@@ -69,6 +72,24 @@ def test_training_follows_float32(every_product_in_half):
     half, full = list(losses("bfloat16")), list(losses("tuned"))
     assert full[-1] < full[0] / 2
     np.testing.assert_allclose(half, full, rtol=0.03)
+
+
+@needs_bfloat16
+@pytest.mark.parametrize("seed", range(ROUNDS // 4))
+def test_random_networks_in_short_excerpts(seed, monkeypatch, every_product_in_half):
+    """A result of oneDNN's must also be readable by any kernel in the program's next part."""
+    monkeypatch.setattr(program, "EXCERPT_STEPS", [3, 150][seed % 2])
+    monkeypatch.setattr(lowering, "choose_method", half_wherever_possible)
+    graph = random_graph(seed)
+    images = np.random.default_rng(seed).integers(0, 256, (6, *graph.input), np.uint8)
+    trial = verify.Trial(graph, lively_weights(graph), Objective(SGD(0.1)), images)
+    assert trial.fault("cpu", "bfloat16") is None
+
+
+def half_wherever_possible(op, input, output, pool, images, training, half):
+    if half and op.groups == 1:
+        return conv.Patches(op, input, output, pool=pool, half=True)
+    return conv.choose_method(op, input, output, pool, images, training)
 
 
 def test_only_wide_products_are_in_half():

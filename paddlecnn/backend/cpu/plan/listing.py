@@ -55,10 +55,14 @@ class _Listing3(Listing):
             elif kind == "pd_op.data":
                 self.feeds.add(self._named(op.result(0), op.attrs()["name"]))
             elif not kind.startswith("builtin."):
-                self.steps.append(self._step(op))
+                self.steps.append(step := self._step(op))
+                if step.makes and _may_run_on_onednn(op):
+                    # oneDNN marks its result with a layout, which other kernels pass on wrongly.
+                    # So they read the same memory under another name, which takes no step.
+                    self.steps.append(Step("reshape", step.makes, [self._named(op.result(0))]))
 
     def _named(self, value: Variable, name: str = "") -> str:
-        self._names[value.id] = name or f"(value {len(self._names)})"
+        self._names[value.id] = name or f"(value {len(self.tensors)})"
         return self._declare(self._names[value.id], value)
 
     def _step(self, op: Any) -> Step:
@@ -98,6 +102,13 @@ class _Listing3(Listing):
                     paddle._pir_ops.set_parameter(copies.look_up(value), name)
                     known.add(name)
         return program
+
+
+def _may_run_on_onednn(op: Any) -> bool:
+    """Paddle also gives it the bfloat16 ops for which it has no kernel of its own."""
+    if op.name() in ("pd_op.matmul", "pd_op.add", "pd_op.hardswish"):
+        return bool(op.result(0).dtype == paddle.bfloat16)
+    return bool(op.name().startswith("onednn_op."))
 
 
 class _Listing2(Listing):
