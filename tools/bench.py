@@ -153,11 +153,12 @@ def peak() -> float:
 
 
 def saved(model: str) -> str:
-    """A barely trained model directory, with its ONNX export beside it."""
+    """A barely trained model directory, with its exports beside it."""
     if not Path(f"{model}.onnx").exists():
         input = "x".join(map(str, load_model(model).info.input))
         brief = ["--data", "glyphs", "--limit", 68, "--epochs", 1, "--input", input]
-        run(*PADDLECNN, "train", "--model", model, *brief, "--out", model, "--overwrite")
+        run(*PADDLECNN, "train", "--model", model, *brief, "--out", model)
+        run(*PADDLECNN, "export", model, "--to", "pdmodel", "--out", f"{model}-pdmodel")
         run(*PADDLECNN, "export", model, "--to", "onnx", "--out", f"{model}.onnx")
     return model
 
@@ -170,7 +171,8 @@ def predicting(model: str, options: argparse.Namespace) -> Iterator[Line]:
         "paddlecnn": [*OURS, "predict", saved(model)],
         "PyTorch": [*PEER, "predict_torch", model],
         "onnxruntime": [*PEER, "predict_onnxruntime", f"{model}.onnx"],
-        "OpenVINO": [*PEER, "predict_openvino", f"{model}.onnx"],
+        # OpenVINO fuses more of Paddle's ops than of ONNX's, such as hard swish.
+        "OpenVINO": [*PEER, "predict_openvino", f"{model}-pdmodel/inference.pdmodel"],
     }
     sides = in_turns(options.rounds, *([*job, count, options.seconds] for job in jobs.values()))
     speeds: dict[str, dict[str, float]] = {}

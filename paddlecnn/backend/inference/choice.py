@@ -59,15 +59,14 @@ def rank_engines(graph: Graph, work: Workload) -> list[EngineName]:
         work.count < SHORT_JOB_IMAGES
         or work.count * graph.total_multiplications < SHORT_JOB_MULTIPLICATIONS
     )
+    small = sum(map(prod, graph.shapes.values())) < CACHED_VALUES
     ranked: list[EngineName]
     if short:
         ranked = [] if work.few else ["onednn", "tuned"]
-    elif not work.few and _winograd_share(graph) > WINOGRAD_SHARE:
+    elif not work.few and (small or _winograd_share(graph) > WINOGRAD_SHARE):
         ranked = ["tuned", "openvino"]
-    elif sum(map(prod, graph.shapes.values())) > CACHED_VALUES:
-        ranked = ["openvino", "onednn", "tuned"]
     else:
-        ranked = ["openvino", "tuned"]
+        ranked = ["openvino", "tuned"] if small else ["openvino", "onednn", "tuned"]
     if work.precision == "bfloat16":
         ranked.insert(0, "openvino-bfloat16")
     return [*(name for name in ranked if not obstacle(name)), "plain"]
