@@ -1,8 +1,10 @@
 """The public API for model and reader plugins. The built-in ones use nothing else."""
 
-from paddlecnn.data.dataset import Dataset, Sample, dataset_from_arrays, reader
+from paddlecnn.data.archives import check_zip, open_plain, reading, unpacked
+from paddlecnn.data.dataset import Dataset, Recognition, Sample, dataset_from_arrays, listed, reader
 from paddlecnn.data.downloads import Published
 from paddlecnn.data.files import is_image_name, list_folder, walk_images
+from paddlecnn.data.tree import FileTree
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor
 from paddlecnn.graph.declarations import Pretrained, Tutorial, model
@@ -12,6 +14,7 @@ from paddlecnn.system import cache_folder
 __all__ = [
     "Constant",
     "Dataset",
+    "FileTree",
     "Glorot",
     "He",
     "Identity",
@@ -21,15 +24,21 @@ __all__ = [
     "PaddleCNNError",
     "Pretrained",
     "Published",
+    "Recognition",
     "Sample",
     "Tensor",
     "Tutorial",
     "Whitening",
     "cache_folder",
+    "check_zip",
     "dataset_from_arrays",
     "is_image_name",
     "list_folder",
+    "listed",
     "model",
+    "open_plain",
     "reader",
+    "reading",
+    "unpacked",
     "walk_images",
 ]

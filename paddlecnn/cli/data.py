@@ -169,6 +169,8 @@ def split(
     sources = (sample.source for samples in dataset.splits.values() for sample in samples)
     if not all(isinstance(source, str | Path) for source in sources):
         raise PaddleCNNError(f"Lists name image files, and {data} has none: train on it as it is.")
+    if reader.archive:
+        raise PaddleCNNError(f"Lists cannot name files inside {reader.archive}. Unpack it first.")
     home = reader.path or Path()
     out = out or (home if home.is_dir() else home.parent)
     for name in LIST_FILES:

@@ -62,7 +62,7 @@ def _set_window(images: NDArray[Any]) -> Window | None:
     return window_for(np.array([extent.low]), np.array([extent.high]))
 
 
-def _whole_pixels(images: NDArray[Any], window: Window | None) -> NDArray[Any]:
+def whole_pixels(images: NDArray[Any], window: Window | None) -> NDArray[Any]:
     """The pixels as uint8, or as uint16 if they are whole numbers that need more bits."""
     if images.dtype in (np.uint8, np.uint16):
         return images
@@ -125,7 +125,7 @@ def array_splits(
             images, labels = map(np.asarray, pairs[given])
             images = channels_last(images)
             window = window if splits else _set_window(images)
-            images = _whole_pixels(images, window).transpose(0, 3, 1, 2)
+            images = whole_pixels(images, window).transpose(0, 3, 1, 2)
             values, inverse = np.unique(_flat_labels(labels, len(images)), return_inverse=True)
         except (ValueError, TypeError) as error:
             raise PaddleCNNError(f"The {split} arrays cannot be used: {error}.") from error

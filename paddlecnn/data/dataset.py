@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
 from paddlecnn.data.files import natural_order
 from paddlecnn.errors import PaddleCNNError
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 Source: TypeAlias = "str | Path | bytes | NDArray[Any] | Image"
+Recognition: TypeAlias = bool | Literal["maybe"]
 Function = TypeVar("Function", bound=Callable[..., object])
 
 Row: TypeAlias = "tuple[Source, str, str] | tuple[Source, str, str, str | None]"
@@ -119,7 +120,7 @@ def listed(names: Sequence[str], most: int = 8) -> str:
 
 @dataclass(frozen=True)
 class ReaderInfo:
-    recognises: Callable[[Path], bool] | None = None
+    recognises: Callable[[Path], Recognition] | None = None
     version: str = "1"
     order: int = 100
     example: Callable[[Path], Path] | None = None
@@ -127,7 +128,7 @@ class ReaderInfo:
 
 def reader(
     *,
-    recognises: Callable[[Path], bool] | None = None,
+    recognises: Callable[[Path], Recognition] | None = None,
     version: str = ReaderInfo.version,
     order: int = ReaderInfo.order,
     example: Callable[[Path], Path] | None = None,
@@ -135,6 +136,7 @@ def reader(
     """Declare how a reader knows its files, so that `--data PATH` finds it.
 
     Readers are asked from the lowest `order` up. A new `version` sets the cached images aside.
+    A built-in reader answers "maybe" to let installed plugins go first.
     `example` writes a tiny data set into a folder and returns its path, for `plugins check`.
     """
 

@@ -12,6 +12,17 @@ IMAGE_SUFFIXES = (
 _SYSTEM_FOLDERS = {
     "__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found",
 }  # fmt: skip
+# Files with these endings are not opened to see whether they are images.
+_OTHER_SUFFIXES = (
+    ".txt", ".md", ".csv", ".tsv", ".json", ".jsonl", ".xml", ".yaml", ".yml", ".html", ".py",
+    ".npy", ".mat", ".dcm", ".db", ".ini", ".bak", ".tmp", ".part", ".crdownload", ".thm", "~",
+    ".dng", ".cr2", ".nef", ".arw", ".pef", ".svs", ".ndpi",  # Raw and slide files start as TIFF.
+)  # fmt: skip
+_SIGNATURE = re.compile(
+    rb"\xff\xd8\xff|\x89PNG\r\n|GIF8[79]a|BM....\0\0\0\0|RIFF....WEBP|II\*\0|MM\0\*|8BPS"
+    rb"|P[4-6]\s+[0-9#]|....ftyp(avi[fs]|hei[cx]|mif1)",
+    re.DOTALL,
+)
 _DIGITS = re.compile("[0-9]+")
 
 
@@ -22,6 +33,19 @@ def natural_order(names: Iterable[str]) -> list[str]:
 
 def is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def is_image_file(path: str) -> bool:
+    """Whether a file is an image: by its extension or, if that is unknown, by its first bytes."""
+    if is_image_name(path):
+        return True
+    if path.lower().endswith(_OTHER_SUFFIXES):
+        return False
+    try:
+        with Path(path).open("rb", buffering=0) as file:
+            return _SIGNATURE.match(file.read(12)) is not None
+    except OSError:
+        return False
 
 
 def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:
@@ -40,6 +64,10 @@ def list_folder(folder: str | Path) -> tuple[list[str], list[str]]:
 
 def walk_images(folder: str | Path) -> Iterator[str]:
     """The images at any depth under a folder, as relative paths with forward slashes."""
+    return (name for name in walk_files(folder) if is_image_file(f"{folder}/{name}"))
+
+
+def walk_files(folder: str | Path) -> Iterator[str]:
     pending: list[tuple[str, frozenset[Path]]] = [("", frozenset())]
     while pending:
         prefix, above = pending.pop()
@@ -47,8 +75,9 @@ def walk_images(folder: str | Path) -> Iterator[str]:
         if here not in above:  # Links are followed, but not round in a circle.
             folders, files = list_folder(here)
             if "curves.png" in files and "metrics.csv" in files:
-                files.remove("curves.png")  # `train --data .` writes runs/ among the classes.
-            yield from (prefix + name for name in files if is_image_name(name))
+                # `train --data .` writes a model directory among the classes.
+                files = [name for name in files if is_image_name(name) and name != "curves.png"]
+            yield from (prefix + name for name in files)
             pending += [(f"{prefix}{name}/", above | {here}) for name in reversed(folders)]
 
 

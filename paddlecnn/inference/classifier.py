@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -16,6 +16,7 @@ from PIL import Image
 from paddlecnn.backend.runtime.devices import check_place_name
 from paddlecnn.backend.runtime.locking import PADDLE_LOCK
 from paddlecnn.choices import Precision
+from paddlecnn.data.arrays import is_batch, whole_pixels
 from paddlecnn.data.dataset import Source, listed
 from paddlecnn.data.images.decoding import BadImage, decode, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError
@@ -69,11 +70,15 @@ class Classifier:
     def predict(self, images: Any) -> Prediction | list[Prediction]:
         """Classify a path, a file's bytes, a Pillow image or an array; or several of them.
 
-        Several are a list, any other iterable, or an array of four axes. They give a list.
+        Several are a list, any other iterable, or an array of four axes. They give a list. So does
+        an N x H x W array of grey images, though to a colour model 3 x H x W is one image.
         """
         if isinstance(images, np.ndarray) and self._is_network_input(images):
             return self.predict_batch(images)
-        if _is_one_image(images):
+        if isinstance(images, np.ndarray) and is_batch(images, self.preprocessing.input[0]):
+            with suppress(ValueError):  # Decoding says what is wrong with them.
+                images = whole_pixels(images, self.preprocessing.window)  # One scale for them all.
+        elif _is_one_image(images):
             pixels = decode(images, self.preprocessing)
             return self.predict_batch(pixels[None])[0]
         predictions = []
@@ -232,9 +237,8 @@ def _open(
 
 
 def _is_one_image(images: object) -> bool:
-    if isinstance(images, np.ndarray):
-        return images.ndim != 4
-    return isinstance(images, str | bytes | os.PathLike) or not isinstance(images, Iterable)
+    single = str | bytes | os.PathLike | np.ndarray
+    return isinstance(images, single) or not isinstance(images, Iterable)
 
 
 def load(

@@ -1,7 +1,6 @@
 """CIFAR-10 and CIFAR-100 (Krizhevsky, 2009), in the Python and the binary version."""
 
 import re
-import zipfile
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, TypeGuard
@@ -9,8 +8,16 @@ from typing import Any, Literal, TypeGuard
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, Published, dataset_from_arrays, reader
-from paddlecnn.readers import archives, pickles
+from paddlecnn.plugin import (
+    Dataset,
+    PaddleCNNError,
+    Published,
+    dataset_from_arrays,
+    reader,
+    reading,
+    unpacked,
+)
+from paddlecnn.readers import pickles
 from paddlecnn.readers.layout import levels
 from paddlecnn.readers.text import read_lines
 
@@ -25,11 +32,7 @@ CIFAR100 = Published(
 )
 
 _PIXELS = 3 * 32 * 32
-_FILES = re.compile(
-    r"(data_batch_[1-5]|test_batch|train|test)(\.bin)?"
-    r"|meta|batches\.meta(\.txt)?|(fine|coarse)_label_names\.txt"
-)
-_SIGNS = re.compile(rb"cifar|data_batch_|batches\.meta", re.IGNORECASE)
+MAX_FILE_BYTES = 512 << 20
 
 
 def cifar10() -> Dataset:
@@ -59,31 +62,12 @@ def _folder(path: Path) -> Path | None:
     return None
 
 
-def _is_cifar(path: Path) -> bool:
-    if path.is_dir() or not path.name.lower().endswith(archives.SUFFIXES):
-        return _folder(path) is not None
-    if "cifar" in path.name.lower():
-        return True
-    try:
-        with archives.reading(path):
-            if path.suffix.lower() == ".zip":
-                with zipfile.ZipFile(path) as archive:
-                    return any(_SIGNS.search(name.encode()) for name in archive.namelist())
-            with archives.open_plain(path) as file:
-                return _SIGNS.search(file.read(1 << 14)) is not None
-    except PaddleCNNError:
-        return False
-
-
-@reader(recognises=_is_cifar, order=10)
+@reader(recognises=lambda path: _folder(path) is not None, order=10)
 def cifar(path: Path, *, labels: Labels = "fine") -> Dataset:
     """CIFAR-10 or CIFAR-100 files, Python or binary version, in a folder or an archive."""
-    folder = _folder(path if path.is_dir() else archives.unpacked(path, _FILES))
+    folder = _folder(path if path.is_dir() else unpacked(path))
     if folder is None:
-        raise PaddleCNNError(
-            f"{path} has no CIFAR files, such as data_batch_1 or train and meta. "
-            "If it is an archive of images, unpack it and give the folder."
-        )
+        raise PaddleCNNError(f"{path} has no CIFAR files, such as data_batch_1 or train and meta.")
     ten = any(folder.glob("data_batch_*"))
     binary = any(folder.glob("data_batch_?.bin" if ten else "train.bin"))
     suffix = ".bin" if binary else ""
@@ -111,8 +95,8 @@ def _content(path: Path) -> bytes:
 
 
 def _size(path: Path) -> int:
-    if (size := path.stat().st_size) > archives.MAX_ARCHIVE_BYTES:
-        raise ValueError(f"it is over the limit of {archives.MAX_ARCHIVE_BYTES >> 20} MiB")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise ValueError(f"it is over the limit of {MAX_FILE_BYTES >> 20} MiB")
     return size
 
 
@@ -121,12 +105,12 @@ def _records(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray
     start = 2 if prefix else 1
     counts = []
     for path in paths:
-        with archives.reading(path):
+        with reading(path):
             count, rest = divmod(_size(path), start + _PIXELS)
             if rest or not count:
                 raise ValueError(f"its size is no multiple of a record's {start + _PIXELS:,} bytes")
         counts.append(count)
-    with archives.reading(paths[0].parent):
+    with reading(paths[0].parent):
         records = np.empty((sum(counts), start + _PIXELS), np.uint8)
     for path, part in zip(paths, np.split(records, np.cumsum(counts)[:-1]), strict=True):
         with path.open("rb") as file:
@@ -138,7 +122,7 @@ def _batches(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray
     """The Python version: pickled dicts of rows and labels."""
     rows, labels = [], []
     for path in paths:
-        with archives.reading(path):
+        with reading(path):
             batch = pickles.load_dict(_content(path), "data", f"{prefix}labels")
             data, numbers = batch.get("data"), batch.get(f"{prefix}labels")
             if not isinstance(data, np.ndarray) or (data.dtype, data.shape[1:]) != (
@@ -164,7 +148,7 @@ def _class_names(folder: Path, prefix: str, binary: bool) -> list[str]:
         path = folder / (f"{prefix}label_names.txt" if prefix else "batches.meta.txt")
         return [line.strip() for line in read_lines(path, None, []) if line.strip()]
     path = folder / ("meta" if prefix else "batches.meta")
-    with archives.reading(path):
+    with reading(path):
         key = f"{prefix}label_names"
         names = pickles.load_dict(_content(path), key).get(key)
         if not isinstance(names, list):

@@ -7,8 +7,15 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, Published, dataset_from_arrays, reader
-from paddlecnn.readers.archives import open_plain, reading
+from paddlecnn.plugin import (
+    Dataset,
+    PaddleCNNError,
+    Published,
+    dataset_from_arrays,
+    open_plain,
+    reader,
+    reading,
+)
 from paddlecnn.readers.layout import levels
 
 MAX_IDX_BYTES = 1 << 30

@@ -1,22 +1,34 @@
-"""What the layouts share: wrapping folders, the names of splits, and checks on labels."""
+"""What the layouts share: folders that only wrap another, and the names of splits."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
 
-from paddlecnn.plugin import PaddleCNNError, is_image_name, list_folder
+from paddlecnn.plugin import FileTree, PaddleCNNError, is_image_name, list_folder
 
-Row = tuple[str, str, str]
-"""An image's path, class name and id."""
+Row = tuple[str, str, str, str | None]
+"""An image's path, class name, id and group."""
 
+# Where two folders or files stand for one split, the earlier word wins.
 _SPLIT_WORDS = {
-    "train": "train", "training": "train", "trainval": "train",
-    "val": "validation", "valid": "validation", "validation": "validation",
-    "test": "test", "testing": "test", "test1": "test",
-}  # fmt: skip
+    **dict.fromkeys(["train", "training", "训练集", "trainval"], "train"),
+    **dict.fromkeys(["val", "valid", "validation", "validate", "验证集", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "test1", "测试集", "holdout"], "test"),
+    **dict.fromkeys(["eval", "evaluation"], "validation"),
+}
 _WORD = "|".join(_SPLIT_WORDS)
-_SPLIT_FOLDER = re.compile(rf"(?:seg_)?({_WORD})(?:[ _-]?(?:data|set|images))?")
+_SPLIT_FOLDER = re.compile(rf"(?:seg_)?({_WORD})(?:[ _-]?(?:data|set|dataset|images|imgs))?")
 _SPLIT_FILE = re.compile(rf"(?:.*[ _.-])?({_WORD})(?:[ _-]?(?:list|labels?|data|set))?")
+_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|[^\W\d_A-Za-z]+")
+IMAGE_FOLDERS = ("images", "image", "imgs", "img", "jpegimages", "data")
+
+
+def words(name: str) -> list[str]:
+    """The words of `train_labels`, `TrainLabels` or `train labels 2`, in lower case."""
+    return [word.lower() for word in _WORDS.findall(name)]
 
 
 def split_of(name: str) -> str | None:
@@ -31,6 +43,17 @@ def split_of_file(name: str) -> str | None:
     return _SPLIT_WORDS[match[1]] if match else None
 
 
+@lru_cache(maxsize=1024)
+def split_in(name: str) -> str | None:
+    """The one split that a name mentions anywhere, as `ISIC_Training_Input` does."""
+    found = {_SPLIT_WORDS[word] for word in words(name) if word in _SPLIT_WORDS}
+    return split_of(name) or (found.pop() if len(found) == 1 else None)
+
+
+def without_split(name: str) -> str:
+    return " ".join(word for word in words(name) if word not in _SPLIT_WORDS)
+
+
 def levels(path: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
     """A folder with its folders and files, and then each folder that it merely wraps."""
     for _ in range(8):  # A link could wrap itself for ever.
@@ -43,27 +66,23 @@ def levels(path: Path) -> Iterator[tuple[Path, list[str], list[str]]]:
         path /= folders[0]
 
 
+def preference(name: str) -> int:
+    """Lower for the more usual name of a split: `train` serves before `trainval`."""
+    order = list(_SPLIT_WORDS)
+    return max((order.index(word) for word in words(name) if word in order), default=0)
+
+
 def by_split(found: Iterable[tuple[str | None, Path]], notes: list[str]) -> dict[str, Path]:
-    """One path for each split. `trainval` serves only where there is no `train`."""
+    """One path for each split."""
     chosen: dict[str, Path] = {}
-    for split, path in sorted(found, key=lambda pair: "trainval" in pair[1].name.lower()):
+    for split, path in sorted(found, key=lambda pair: preference(pair[1].name)):
         if split in chosen:
-            notes.append(f"Passing over {path.name}: the {split} split is {chosen[split].name}.")
+            notes.append(
+                f"Skipping {path.name}, because the {split} split is {chosen[split].name}."
+            )
         elif split:
             chosen[split] = path
     return chosen
-
-
-def split_folders(path: Path, notes: list[str]) -> dict[str, Path]:
-    """Each split's folder. A folder with none is all "train"."""
-    if not path.is_dir():
-        raise PaddleCNNError(f"{path} is not a folder.")
-    *_, (root, folders, _) = levels(path)
-    found = by_split(((split_of(name), root / name) for name in folders), notes)
-    for split, folder in found.items():
-        if list_folder(folder)[0] == [folder.name]:  # Unzipping often makes train/train/.
-            found[split] = folder / folder.name
-    return found or {"train": root}
 
 
 def split_files(path: Path, files: Iterable[Path], notes: list[str]) -> dict[str, Path]:
@@ -78,12 +97,72 @@ def split_files(path: Path, files: Iterable[Path], notes: list[str]) -> dict[str
     return {"train": path} | by_split((pair for pair in others if pair[0] != "train"), notes)
 
 
-def check_labels(rows: Mapping[str, Sequence[Row]], place: Path, remedy: str) -> None:
-    """Refuse labels that are plainly something else, such as dates or file names."""
-    train = rows.get("train", ())
-    names = {name for _, name, _ in train}
-    if len(names) > 10 and len(names) > 0.9 * len(train):
-        raise PaddleCNNError(
-            f"{place}: {len(train):,} images have {len(names):,} different labels, such as "
-            f"'{train[0][1]}', so these are not classes. {remedy}"
-        )
+@dataclass(frozen=True)
+class Folder:
+    """A folder of a FileTree that has images somewhere under it."""
+
+    prefix: str
+    """Its path from the tree's root, ending in a slash unless it is the root."""
+    images: Sequence[str]
+    """The paths, from the tree's root, of the images at any depth under it."""
+
+    @property
+    def name(self) -> str:
+        return self.prefix.rstrip("/").rpartition("/")[2]
+
+    @cached_property
+    def loose(self) -> list[str]:
+        """The images that lie directly in it."""
+        return [image for image in self.images if image.find("/", len(self.prefix)) < 0]
+
+    @cached_property
+    def folders(self) -> dict[str, "Folder"]:
+        inside, start = defaultdict(list), len(self.prefix)
+        for image in self.images:
+            if (end := image.find("/", start)) >= 0:
+                inside[image[start:end]].append(image)
+        return {name: Folder(f"{self.prefix}{name}/", images) for name, images in inside.items()}
+
+
+def top_folder(tree: FileTree) -> Folder:
+    """The tree's root, or the folder that it merely wraps, perhaps beside a cover image."""
+    if not tree.root.is_dir():
+        raise PaddleCNNError(f"{tree.root} is not a folder.")
+    top = Folder("", tree.images)
+    while len(top.folders) == 1 and len(top.loose) * 10 < len(top.images):
+        (inner,) = top.folders.values()
+        if split_of(inner.name):
+            break
+        top = inner
+    return top
+
+
+def split_folders(top: Folder, notes: list[str]) -> dict[str, Folder]:
+    """Each split's folder. A folder with none is all "train"."""
+    splits = {name: split_of(name) for name in top.folders}
+    if "train" not in splits.values() and _are_named_splits(top):
+        splits = {name: split_in(name) for name in top.folders}
+    chosen = by_split(((split, Path(name)) for name, split in splits.items()), notes)
+    found = {split: _unwrapped(top.folders[path.name], split) for split, path in chosen.items()}
+    return found or {"train": top}
+
+
+def _are_named_splits(top: Folder) -> bool:
+    """`signs_train` and `signs_test` are splits; `freight_train` and `test_tube` are classes."""
+    named = [name for name in top.folders if split_in(name)]
+    splits = set(map(split_in, named))
+    if "train" not in splits or not 1 < len(splits) == len(named):
+        return False
+    alike = len(set(map(without_split, named))) == 1
+    return alike or not any(top.folders[name].loose for name in named)
+
+
+def _unwrapped(folder: Folder, split: str) -> Folder:
+    """Unzipping often makes train/train/, and some sets have train/images/."""
+    while len(folder.folders) == 1 and not folder.loose:
+        (inner,) = folder.folders.values()
+        repeated = inner.name == folder.name or split_of(inner.name) == split
+        if not repeated and inner.name.lower() not in IMAGE_FOLDERS:
+            break
+        folder = inner
+    return folder

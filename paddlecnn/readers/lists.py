@@ -1,16 +1,16 @@
 """List files, as PaddleClas, PaddleX and `paddlecnn data split` write them."""
 
-import re
+import filecmp
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, is_image_name, reader
-from paddlecnn.readers.labels import Entry, labelled
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, is_image_name, reader
+from paddlecnn.readers.entries import Entry
+from paddlecnn.readers.label_files import without_labels
+from paddlecnn.readers.labels import labelled
 from paddlecnn.readers.layout import levels, split_files, split_of_file
-from paddlecnn.readers.paths import Locator
-from paddlecnn.readers.text import line_error, quoted, read_lines, unquoted
+from paddlecnn.readers.paths import Locator, image_tree
+from paddlecnn.readers.text import line_error, quoted, read_lines, split_line
 
-_EXTENSION_AND_GAP = re.compile(r'\.\w{3,4}(?="?[\s,;])')
-_MULTI_LABEL = re.compile(r"[0-9]+([\s,]+[0-9]+)+")
 _MOST_TITLE_LINES = 10
 
 
@@ -29,46 +29,46 @@ def _has_lists(path: Path) -> bool:
 
 
 @reader(recognises=_has_lists, order=20)
-def lists(path: Path, *, root: str | None = None, encoding: str | None = None) -> Dataset:
+def lists(
+    path: Path,
+    *,
+    root: str | None = None,
+    encoding: str | None = None,
+    include: str | None = None,
+    exclude: str | None = None,
+    skip_missing: bool = False,
+    multi_label: bool | None = None,
+) -> Dataset:
     """Lines of `path label` in train_list.txt or train.txt, with names in label.txt.
 
     `root` is the folder that the paths start from, if they are not found beside the lists.
-    `encoding` overrides the guess at the files' encoding.
+    `encoding` overrides the guess at the files' encoding. `include` and `exclude` choose images
+    by glob patterns. `skip_missing` skips the lines whose images are not there. With
+    multi_label=false, a label such as `scab rust` is the name of one class.
     """
     notes: list[str] = []
-    found = _lists(path)
+    given, found = path, _lists(path)
     training = {file.name: file for file in found if split_of_file(file.name) == "train"}
     if path.is_dir() and len(training) > 1 and "train_list.txt" in training:
         # `data split` wrote it beside older lists, and the two sets must not be mixed.
         path = training.pop("train_list.txt")
-        notes.append(f"Passing over {', '.join(training)}: the train split is {path.name}.")
+        # Its own train.txt, for PaddleX, is only a copy.
+        if older := [name for name, file in training.items() if not filecmp.cmp(file, path, False)]:
+            notes.append(f"Skipping {', '.join(older)}, because the train split is {path.name}.")
     files = split_files(path, found, notes)
     if not files:
         raise PaddleCNNError(f"{path} has no train_list.txt, train.txt or NAME_train.txt.")
-    folder = next(iter(files.values())).parent
-    locator = Locator(folder, root)
-    entries = {
-        split: _entries(file, split_of_file(file.name) or split, locator, encoding, notes)
-        for split, file in files.items()
-    }
-    return labelled(entries, folder, encoding, "list files", notes)
-
-
-def split_line(line: str) -> tuple[str, str]:
-    """A line's path and label, either of which may hold spaces. The label is empty if absent."""
-    if "\t" in line:
-        path, _, label = line.partition("\t")
-    elif is_image_name(unquoted(line)):
-        path, label = line, ""
-    else:
-        ends = (match.end() for match in _EXTENSION_AND_GAP.finditer(line))
-        end = next((end for end in ends if is_image_name(line[max(0, end - 5) : end])), None)
-        if end is None:
-            path, label = [*line.rsplit(maxsplit=1), ""][:2]
-        else:
-            end += line[end] == '"'
-            path, label = line[:end], line[end:].strip().lstrip(",;")
-    return unquoted(path), unquoted(label)
+    locator = Locator(image_tree(next(iter(files.values())), root, include, exclude), skip_missing)
+    try:
+        entries = {
+            split: _entries(file, split_of_file(file.name) or split, locator, encoding, notes)
+            for split, file in files.items()
+        }
+        used = list(files.values())
+        return labelled(entries, given, used, locator, encoding, multi_label, "list files", notes)
+    except PaddleCNNError as error:
+        advice = without_labels(FileTree(given, include, exclude))
+        raise PaddleCNNError(f"{error}{advice}") from error
 
 
 def _entries(
@@ -82,7 +82,7 @@ def _entries(
             continue
         path, label = split_line(line)
         if not is_image_name(path) or line.startswith("#"):
-            known = locator.matches(path, split)
+            known = locator.matches(path, split, file)
             if not known and line.startswith("#"):
                 continue
             if not known and not entries and len(titles) < _MOST_TITLE_LINES:
@@ -90,12 +90,9 @@ def _entries(
                 continue
         if not label:
             unlabelled.append((number, line))
-        elif "\t" in label or _MULTI_LABEL.fullmatch(label):
-            raise line_error(file, number, f"{quoted(label)} is several labels, where one belongs")
-        else:
-            entries.append(
-                Entry(locator.find(path, split, file, number), label, path, file, number)
-            )
+        elif source := locator.find(path, split, file, number):
+            tags = tuple(label.split("\t")) if "\t" in label else None
+            entries.append(Entry(source, label, path, file, number, tags=tags))
     if not entries and split != "train" and (unlabelled or titles):
         notes.append(f"Skipping {file.name}, which has no labelled images.")
         return []

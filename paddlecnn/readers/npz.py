@@ -12,8 +12,15 @@ from typing import Any
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, dataset_from_arrays, is_image_name, reader
-from paddlecnn.readers.archives import check_zip, reading
+from paddlecnn.plugin import (
+    Dataset,
+    PaddleCNNError,
+    check_zip,
+    dataset_from_arrays,
+    is_image_name,
+    reader,
+    reading,
+)
 from paddlecnn.readers.layout import levels, split_of
 
 MAX_NPZ_BYTES = 16 << 30

@@ -1,82 +1,45 @@
-"""A CSV file with a column of images and a column of labels."""
+"""A table with a column of images and their labels: CSV, JSON Lines, JSON or Excel."""
 
-import csv
-import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
-from itertools import chain, islice
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, is_image_name, reader
-from paddlecnn.readers.folders import has_class_folders
-from paddlecnn.readers.labels import Entry, labelled
-from paddlecnn.readers.layout import levels, split_files, split_of, split_of_file
-from paddlecnn.readers.paths import Locator
-from paddlecnn.readers.text import line_error, quoted, read_lines
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, Recognition, list_folder, reader
+from paddlecnn.readers.columns import Table, cell, find_table, flag, no_column
+from paddlecnn.readers.entries import Entry
+from paddlecnn.readers.label_files import LabelFiles, split_of_table, without_labels
+from paddlecnn.readers.labels import labelled
+from paddlecnn.readers.layout import preference, split_files, split_in
+from paddlecnn.readers.paths import Locator, image_tree
+from paddlecnn.readers.rows import SUFFIXES, read_rows
+from paddlecnn.readers.text import line_error, quoted
 
-Line = tuple[int, list[str]]
-
-_SUFFIXES = (".csv", ".tsv")
-_LOOKED_AT = 50  # Rows that decide the delimiter and the columns.
-# Headers, without case or punctuation, from the surest down.
-_PATH_HEADERS = (
-    "path", "filepath", "imagepath", "filename", "file", "image", "imagename", "imageid", "img",
-    "id",
-)  # fmt: skip
-_LABEL_HEADERS = (
-    "label", "labels", "classname", "class", "category", "target", "classid", "breed", "species",
-    "标签", "类别",
-)  # fmt: skip
-_SPLIT_HEADERS = ("split", "set", "subset", "dataset")
+_LAYOUTS = {".csv": "CSV", ".tsv": "CSV", ".txt": "text", ".json": "JSON", ".jsonl": "JSON Lines"}
+_NO_LABEL = ("unlabeled", "unlabelled")  # Roboflow adds such a column.
 
 
-@dataclass(frozen=True)
-class _Columns:
-    path: int
-    label: int | None
-    split: int | None
-    width: int
-    label_header: str
-
-
-def _tables(path: Path) -> list[Path]:
-    for folder, _, names in levels(path.parent if path.is_file() else path):
-        tables = (name for name in names if name.lower().endswith(_SUFFIXES))
-        if found := [folder / name for name in tables if "submission" not in name.lower()]:
-            return found
-    return []
-
-
-def _files(path: Path, notes: list[str]) -> dict[str, Path]:
-    tables = _tables(path)
-    files = split_files(path, tables, notes)
-    others = [file for file in tables if not split_of_file(file.name)]
-    named = [file for file in others if "label" in file.name.lower()]
-    others = named or [file for file in others if not _is_predictions(file)]
-    return files if "train" in files or len(others) != 1 else {"train": others[0]} | files
-
-
-def _is_predictions(file: Path) -> bool:
-    """Whether `infer --csv` or `eval --csv` wrote it. Its labels are a model's guesses."""
-    with file.open("rb") as content:
-        return re.search(rb"path,(truth,)?label,probability", content.readline(100)) is not None
-
-
-def _has_table(path: Path) -> bool:
-    if path.is_file():
-        return path.suffix.lower() in _SUFFIXES
-    file = _files(path, []).get("train")
-    if file is None or not has_class_folders(path):
-        return file is not None
-    # Class folders often sit beside a table of something else, such as a model's predictions.
-    if not re.search("train|label|annotation", file.name.lower()):
+def _has_table(path: Path) -> Recognition:
+    """Any label file is ours to read or to refuse, but a plugin may know one that we do not."""
+    locator = Locator(image_tree(path))
+    if path.is_dir():
+        found = LabelFiles(locator.tree, locator, None, None)
+        if not found.tables and not found.unusable:
+            return False
+        tables = [t for t in found.tables if split_of_table(t.file, path) in ("train", None)]
+    elif path.suffix.lower() in SUFFIXES:
+        tables = []
+        with suppress(PaddleCNNError):
+            tables = [find_table(path, read_rows(path, None, []), locator, "")]
+    else:
         return False
-    try:
-        head = list(islice(_lines(file, None, []), _LOOKED_AT))
-    except PaddleCNNError:
-        return True  # The reader will say what is wrong with it.
-    return _path_column(head, Locator(file.parent, None), "train") is not None
+    return any(_is_plain(table, locator) for table in tables) or "maybe"
+
+
+def _is_plain(table: Table, locator: Locator) -> bool:
+    first = cell(table.rows[0][1], table.path)
+    is_text = table.file.suffix.lower() == ".txt"
+    return table.has_labels and not is_text and bool(locator.matches(first, "", table.file))
 
 
 @reader(recognises=_has_table, order=30)
@@ -85,174 +48,238 @@ def table(
     *,
     path_column: str | None = None,
     label_column: str | None = None,
+    group: str | None = None,
     root: str | None = None,
     encoding: str | None = None,
+    include: str | None = None,
+    exclude: str | None = None,
+    skip_missing: bool = False,
+    multi_label: bool | None = None,
 ) -> Dataset:
-    """A CSV file of images and labels, with or without a header, or train.csv and val.csv.
+    """A table of images and labels, for the set or for each split: CSV, JSON Lines or Excel.
 
-    A column is given by its header, or by its number from 1. `root` is the folder that the paths
-    start from, if they are not found beside the file. `encoding` overrides the guess.
+    A column is given by its header, or by its number from 1. `group` is the column that names
+    each image's patient or the like. `root` is the folder that the paths start from, if they are
+    not found beside the table. `encoding` overrides the guess. `include` and `exclude` choose
+    images by glob patterns. `skip_missing` skips the rows whose images are not there. With
+    multi_label=false, a label such as `scab rust` is the name of one class.
     """
+    locator = Locator(image_tree(path, root, include, exclude), skip_missing)
     notes: list[str] = []
-    files = _files(path, notes)
-    if not files:
-        raise PaddleCNNError(f"{path} has no train.csv or lone CSV file. Give the file itself.")
-    folder = next(iter(files.values())).parent
-    locator = Locator(folder, root)
     entries: dict[str, list[Entry]] = {}
-    trained_on = ""
-    for split, file in sorted(files.items(), key=lambda item: item[0] != "train"):
-        lines = _lines(file, encoding, notes)
-        head = list(islice(lines, _LOOKED_AT))
-        place = split_of_file(file.name) or ""
-        wanted = label_column or (trained_on if place == "test" else "")
-        columns, start = _columns(file, head, locator, place, path_column, wanted, notes)
-        trained_on = trained_on or columns.label_header
-        for role, entry in _entries(file, chain(head[start:], lines), columns, locator, notes):
-            entries.setdefault(role or split, []).append(entry)
-    return labelled(
-        entries, folder, encoding, "CSV files" if len(files) > 1 else "a CSV file", notes
-    )
-
-
-def _lines(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Line]:
-    """The rows that are not empty, each with the number of its line."""
-    lines = read_lines(file, encoding, notes)
-    sample = list(islice(filter(str.strip, lines), _LOOKED_AT))
-
-    def fit(delimiter: str) -> tuple[int, int]:
-        """How many rows it parts an image's name from, and how many it gives one width."""
-        rows = [next(csv.reader([line], delimiter=delimiter)) for line in sample]
-        rows = [[cell.strip(' "') for cell in row] for row in rows if len(row) > 1]
-        even = max(Counter(map(len, rows)).values(), default=0)
-        return sum(any(map(is_image_name, row)) for row in rows), even
-
-    number = 1
     try:
-        # csv.Sniffer is misled by a title. On a tie, a comma is the likeliest to be part of a name.
-        delimiter = max("\t;,|", key=fit)
-        rows = csv.reader(
-            (line + "\n" for line in lines), delimiter=delimiter, skipinitialspace=True
-        )
-        for row in rows:
-            if any(cells := [cell.rstrip("\0").strip() for cell in row]):
-                yield number, cells
-            number = rows.line_num + 1
-    except csv.Error as error:
-        raise line_error(file, number, f"{error}; look for an unclosed quote") from error
+        if path.is_dir():
+            found = LabelFiles(
+                FileTree(path, include, exclude) if root else locator.tree,
+                locator,
+                encoding,
+                path_column,
+            )
+            tables = _chosen_tables(found, notes)
+            entries = _from_class_folders(found, {split for split, _ in tables})
+        else:
+            tables = _given_tables(path, locator, encoding, path_column, notes)
+        reading = _Reading(path, locator, label_column, group, notes)
+        for split, one in sorted(tables, key=lambda pair: pair[0] not in ("train", None)):
+            for role, entry in reading.entries(one, split):
+                entries.setdefault(role, []).append(entry)
+        if any(split is None for split, _ in tables) and any(split for split, _ in tables):
+            # A table of the whole set also lists the images of test.csv.
+            held = {e.source for name, part in entries.items() if name != "train" for e in part}
+            entries["train"] = [e for e in entries.get("train", []) if e.source not in held]
+        kind = _LAYOUTS.get(tables[0][1].file.suffix.lower(), "Excel")
+        article = "an" if kind == "Excel" else "a"
+        layout = f"{kind} files" if len(tables) > 1 else f"{article} {kind} file"
+        files = [one.file for _, one in tables]
+        return labelled(entries, path, files, locator, encoding, multi_label, layout, notes)
+    except PaddleCNNError as error:
+        advice = without_labels(FileTree(path, include, exclude))
+        raise PaddleCNNError(f"{error}{advice}") from error
 
 
-def _cell(cells: Sequence[str], column: int | None) -> str:
-    return cells[column] if column is not None and column < len(cells) else ""
+def _given_tables(
+    path: Path, locator: Locator, encoding: str | None, path_column: str | None, notes: list[str]
+) -> list[tuple[str | None, Table]]:
+    """The file itself and, if it is a training table, its companions."""
+    beside = [path.parent / name for name in list_folder(path.parent)[1]]
+    tables: list[tuple[str | None, Table]] = []
+    for split, file in split_files(path, beside, notes).items():
+        lines = read_rows(file, encoding, notes)
+        place = split_in(file.stem) or ""
+        tables.append((split, find_table(file, lines, locator, place, path_column)))
+    return tables
 
 
-def _named(header: Sequence[str], names: Sequence[str]) -> list[int]:
-    keys = [re.sub(r"[\W_]", "", cell).lower() for cell in header]
-    return [keys.index(name) for name in names if name in keys]
+def _chosen_tables(found: LabelFiles, notes: list[str]) -> list[tuple[str | None, Table]]:
+    """The best table of each split, with any of the same name in other folders."""
+    root = found.tree.root
+    by_split: dict[str | None, list[Table]] = {}
+    for one in found.tables or ([] if found.unusable else found.ignored):
+        by_split.setdefault(split_of_table(one.file, root), []).append(one)
+    if found.tables and by_split.keys() & {"train", None}:
+        for one in found.ignored:  # Whatever a training table's companions look like, they count.
+            if (split := split_of_table(one.file, root)) in ("validation", "test"):
+                by_split.setdefault(split, [one])
+    for file, reason in found.unusable.items():
+        split = split_of_table(file, root)
+        if not by_split or (split and split not in by_split):
+            raise PaddleCNNError(
+                f"{file} seems to hold labels, but cannot be used. {reason}\nA labels.csv with "
+                "the columns `path` and `label` would serve. The plugin paddlecnn-research reads "
+                "the files of CUB-200, Food-101, Tiny ImageNet, FER, EasyDL and Label Studio."
+            )
+    if not by_split:
+        raise PaddleCNNError(f"{root} has no table that names its images. Give the file itself.")
+    if any(one.labels for one in by_split.get("train", ())):
+        by_split.pop(None, None)
+    elif any(one.labels for one in by_split.get(None, ())):
+        by_split.pop("train", None)
+    chosen = []
+    for split, tables in by_split.items():
+        best = min(tables, key=_rank)
+        rivals = [t for t in tables if _rank(t) == _rank(best) and t.file.name != best.file.name]
+        if rivals and best.has_labels:
+            raise PaddleCNNError(
+                f"Both {best.file} and {rivals[0].file} could hold the labels. Choose one, as in "
+                f"{found.tree.command(root, exclude=','.join(t.file.name for t in rivals))}."
+            )
+        chosen += [(split, one) for one in tables if one.file.name == best.file.name]
+    for _, one in chosen:
+        notes += found.notes[one.file]
+    if len(chosen) < len(found.tables):
+        names = ", ".join(dict.fromkeys(one.file.name for _, one in chosen))
+        notes.append(f"Of the {len(found.tables)} tables that name images, reading {names}.")
+    return chosen
 
 
-def _path_column(head: Sequence[Line], locator: Locator, split: str) -> int | None:
-    """The column that names the most images. A row number can name one too, so headers count."""
-    found: Counter[int] = Counter()
-    for column, cell in {pair for _, cells in head for pair in enumerate(cells[:100])}:
-        found[column] += 2 * is_image_name(cell) + bool(cell and locator.matches(cell, split))
-    headed = [column for _, cells in head for column in _named(cells, _PATH_HEADERS)]
-    likely = [column for column in headed + sorted(found) if found[column]]
-    return max(likely, key=found.__getitem__, default=None)
-
-
-def _columns(
-    file: Path,
-    head: Sequence[Line],
-    locator: Locator,
-    split: str,
-    path_column: str | None,
-    label_column: str,
-    notes: list[str],
-) -> tuple[_Columns, int]:
-    """Which column is which, and how many rows of titles and header come before the images."""
-    if not head:
-        raise PaddleCNNError(f"{file} is empty. It needs a row for each image.")
-    path = _chosen(head, path_column) if path_column else _path_column(head, locator, split)
-    if path_column and path is None:
-        raise _no_column(file, path_column)
-    cells = [_cell(row, path) for _, row in head]
-    images = (i for i, c in enumerate(cells) if is_image_name(c) or locator.matches(c, split))
-    start = next(images, None)
-    if path is None or start is None:
-        raise PaddleCNNError(
-            f"{file}: no row near the top names an image in {locator.folder}. "
-            "If the images lie elsewhere, give their folder with `-D root=FOLDER`."
-        )
-    # Rows below a header are data, even if their images are missing.
-    headers = (i for i in reversed(range(start)) if path in _named(head[i][1], _PATH_HEADERS))
-    start = next(headers, start - 1) + 1
-    body = [row for _, row in head[start:]]
-    filled = sorted({column for row in body for column, cell in enumerate(row) if cell})
-    header = head[start - 1][1] if start and sum(map(bool, head[start - 1][1])) > 1 else []
-    known = _named(header, _PATH_HEADERS + _LABEL_HEADERS)
-    for number, row in head[: start - bool(known)]:
-        notes.append(
-            f"Skipping line {number} of {file.name} as a heading: {quoted(' '.join(row))}."
-        )
-
-    splits = (c for c in _named(header, _SPLIT_HEADERS) if split_of(_cell(body[0], c)))
-    split_column = next(splits, None)
-    others = [
-        c for c in filled if c not in (path, split_column) and (_cell(header, c) or not header)
-    ]
-    usual = [c for c in _named(header, _LABEL_HEADERS) if c != path][:1]
-    if label_column and (column := _chosen(head, label_column)) is not None:
-        others = [column]
-    elif label_column and split != "test":
-        raise _no_column(file, label_column)
-    else:  # A competition's test table has the training table's columns, less the label.
-        others = usual or ([] if label_column and header else others)
-    if len(others) > 1 and split != "test":
-        choices = ", ".join(quoted(_cell(header, c)) if header else str(c + 1) for c in others[:12])
-        raise PaddleCNNError(
-            f"{file}: the label could be in any of the columns {choices}. "
-            "Choose with `-D label_column=COLUMN`."
-        )
-    width = max(len(header or body[0]), path + 1)
-    label = others[0] if len(others) == 1 else None
-    return _Columns(path, label, split_column, width, _cell(header, label)), start
-
-
-def _chosen(head: Sequence[Line], wanted: str) -> int | None:
-    if re.fullmatch("[1-9][0-9]{0,3}", wanted):
-        return int(wanted) - 1
-    for _, cells in head:
-        if wanted.lower() in (keys := [cell.lower() for cell in cells]):
-            return keys.index(wanted.lower())
-    return None
-
-
-def _no_column(file: Path, wanted: str) -> PaddleCNNError:
-    return PaddleCNNError(
-        f"{file} has no column {quoted(wanted)}. Give a header or a number from 1."
+def _rank(one: Table) -> tuple[int, ...]:
+    name = one.file.name.lower()
+    return (
+        not one.labels,
+        not (one.named_labels or one.one_hot),
+        preference(name),
+        "label" not in name and one.file.stem.lower() != split_in(one.file.stem),
+        SUFFIXES.index(one.file.suffix.lower()),
     )
 
 
-def _entries(
-    file: Path, lines: Iterator[Line], columns: _Columns, locator: Locator, notes: list[str]
-) -> Iterator[tuple[str | None, Entry]]:
-    """Each row's entry, with the split that the row itself names."""
-    own_split, skipped = split_of_file(file.name), 0
-    for number, cells in lines:
-        path, label = _cell(cells, columns.path), _cell(cells, columns.label)
-        split = split_of(_cell(cells, columns.split))
-        if any(cells[columns.width :]):
-            raise line_error(file, number, "it has more cells than the first row; check its quotes")
-        if columns.split is not None and not split:
-            problem = f"{quoted(_cell(cells, columns.split))} is not train, val or test"
-            raise line_error(file, number, problem)
-        if label:
-            source = locator.find(path, split or own_split or "", file, number)
-            yield split, Entry(source, label, path, file, number)
-        elif (split or own_split) == "test":
-            skipped += 1
-        else:
-            raise line_error(file, number, f"{quoted(path)} has no label. Add one, or drop the row")
-    if skipped:
-        notes.append(f"Skipping {skipped:,} unlabelled test images in {file.name}.")
+def _from_class_folders(found: LabelFiles, listed: set[str | None]) -> dict[str, list[Entry]]:
+    """The splits that have class folders, where only the test images need a table."""
+    if listed & {"train", None} or not (dataset := found.by_folders):
+        return {}
+    return {
+        split: [
+            Entry(str(sample.source), dataset.classes[sample.label], sample.id, found.tree.root, 0)
+            for sample in samples
+        ]
+        for split, samples in dataset.splits.items()
+        if split not in listed
+    }
+
+
+@dataclass
+class _Reading:
+    """Reads the training table first, and then the others in the same way."""
+
+    path: Path
+    locator: Locator
+    label_column: str | None
+    group: str | None
+    notes: list[str]
+    trained_on: str = ""
+    """The header of the training table's label column."""
+
+    def entries(self, table: Table, split: str | None) -> Iterator[tuple[str, Entry]]:
+        """Each row's split and entry."""
+        file = table.file
+        place = split_of_table(file, self.locator.tree.root) or ""
+        for number, cells in table.titles:
+            heading = quoted(" ".join(cells))
+            self.notes.append(f"Skipping line {number} of {file.name} as a heading: {heading}.")
+        columns = self._label_columns(table, place)
+        group = self._group_column(table, columns)
+        width = max(len(table.header or table.rows[0][1]), table.path + 1)
+        skipped, seen = 0, set()
+        for number, cells in table.rows:
+            if cells == table.header:  # Tables that were joined repeat it.
+                continue
+            if any(cells[width:]):
+                raise line_error(
+                    file, number, "it has more cells than the first row; check its quotes"
+                )
+            own = table.split_of_row(cells)
+            if table.split is not None and not own:
+                problem = f"{quoted(cell(cells, table.split))} is not train, val or test"
+                raise line_error(file, number, problem)
+            text, labels = cell(cells, table.path), _labels(table, cells, columns)
+            if labels is None or (not labels and (own or place) == "test"):
+                skipped += 1
+            elif not labels and len(columns) == 1:
+                problem = f"{quoted(text)} has no label. Add one, or remove the row"
+                raise line_error(file, number, problem)
+            elif (text, labels) not in seen:
+                if table.has_boxes:  # An image has a row for each object in it.
+                    seen.add((text, labels))
+                if source := self.locator.find(text, own or place, file, number):
+                    tags = None if len(labels) == 1 else labels
+                    name = cell(cells, group) or None
+                    entry = Entry(source, " ".join(labels), text, file, number, name, tags)
+                    yield own or split or "train", entry
+        if skipped:
+            kind = "test images" if place == "test" else "images"
+            self.notes.append(f"Skipping {skipped:,} unlabelled {kind} in {file.name}.")
+
+    def _label_columns(self, table: Table, place: str) -> list[int]:
+        """The label's column, or the one-hot columns; none for a test table without labels."""
+        wanted = self.label_column or self.trained_on
+        if wanted and (column := table.column(wanted)) is not None:
+            return [column]
+        if self.label_column and place != "test":
+            raise no_column(table.file, self.label_column)
+        if table.one_hot:
+            return table.one_hot
+        if place == "test" and table.header and wanted:
+            # A competition's test table has the training table's columns, less the label.
+            return [] if self.label_column else table.named_labels[:1]
+        if len(table.labels) == 1:
+            (column,) = table.labels
+            self.trained_on = self.trained_on or cell(table.header, column)
+            if len(table.values) > 1 + (table.split is not None):
+                self.notes.append(
+                    f"The labels are in the column {quoted(table.name(column))} of "
+                    f"{table.file.name}. `-D label_column=COLUMN` chooses another."
+                )
+            return table.labels
+        if place == "test" and (self.trained_on or not table.labels):
+            return []
+        if not table.labels:
+            raise PaddleCNNError(f"{table.file} lists images, but has no column of labels.")
+        names = [table.name(column) for column in table.labels]
+        repeating = (c for c in table.labels if 1 < len(table.values[c]) <= len(table.rows) / 2)
+        example = table.name(next(repeating, table.labels[0]))
+        raise PaddleCNNError(
+            f"{table.file}: the label could be in any of the columns "
+            f"{', '.join(map(quoted, names[:12]))}. Choose one, as in "
+            f"{self.locator.tree.command(f'csv:{self.path}', label_column=example)}."
+        )
+
+    def _group_column(self, table: Table, labels: list[int]) -> int | None:
+        if self.group is not None:
+            return table.column(self.group) if table.header else None
+        classes = len(labels) if len(labels) != 1 else len(table.values.get(labels[0], ()))
+        for column in table.groups:
+            # A `group` column with a few values is a kind of class, such as an age group.
+            if column not in labels and len(table.values[column]) > max(4, classes):
+                note = f"Images with the same {quoted(table.name(column))} are kept in one split."
+                if note not in self.notes:
+                    self.notes.append(note)
+                return column
+        return None
+
+
+def _labels(table: Table, cells: list[str], columns: list[int]) -> tuple[str, ...] | None:
+    """A row's labels, or None if it is marked as having none yet."""
+    if len(columns) == 1:
+        return tuple(filter(None, [cell(cells, columns[0])]))
+    labels = tuple(table.name(column) for column in columns if flag(cell(cells, column)))
+    return None if len(labels) == 1 and labels[0].lower() in _NO_LABEL else labels

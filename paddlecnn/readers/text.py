@@ -3,20 +3,22 @@
 import re
 from pathlib import Path
 
-from paddlecnn.plugin import PaddleCNNError
-from paddlecnn.readers.archives import reading
+from paddlecnn.plugin import PaddleCNNError, is_image_name, reading
 
 MAX_TEXT_BYTES = 256 << 20
 MAX_LINES = 5_000_000
 MAX_LINE_LENGTH = 100_000
 
+_EXTENSION_AND_GAP = re.compile(r'\.\w{3,4}(?="?[\s,;])')
 # Left to choose among all encodings, chardet misreads short GBK files.
 _ENCODINGS = (
     "ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "gb18030", "cp1252",
 )  # fmt: skip
 
 
-def read_lines(path: Path, encoding: str | None, notes: list[str]) -> list[str]:
+def read_lines(
+    path: Path, encoding: str | None, notes: list[str], *, long_lines: bool = False
+) -> list[str]:
     """A file's lines, blank ones too. An encoding other than UTF-8 is named in the notes."""
     import chardet
 
@@ -42,7 +44,7 @@ def read_lines(path: Path, encoding: str | None, notes: list[str]) -> list[str]:
     # A byte order mark lands mid-file when lists are joined, and DOS ends a file with Ctrl-Z.
     lines = re.split("\r\n|\r|\n", text.replace("\ufeff", "").removesuffix("\x1a"))
     for number, line in enumerate(lines, 1):
-        if len(line) > MAX_LINE_LENGTH:
+        if len(line) > MAX_LINE_LENGTH and not long_lines:
             raise line_error(
                 path, number, f"it is over the limit of {MAX_LINE_LENGTH:,} characters"
             )
@@ -60,3 +62,20 @@ def quoted(text: str) -> str:
 def unquoted(text: str) -> str:
     text = text.strip()
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
+def split_line(line: str) -> tuple[str, str]:
+    """A line's path and label, either of which may hold spaces. The label is empty if absent."""
+    if "\t" in line:
+        path, _, label = line.partition("\t")
+    elif is_image_name(unquoted(line)):
+        path, label = line, ""
+    else:
+        ends = (match.end() for match in _EXTENSION_AND_GAP.finditer(line))
+        end = next((end for end in ends if is_image_name(line[max(0, end - 5) : end])), None)
+        if end is None:
+            path, label = [*line.rsplit(maxsplit=1), "", ""][:2]
+        else:
+            end += line[end] == '"'
+            path, label = line[:end], line[end:].strip().lstrip(",;")
+    return unquoted(path), unquoted(label)

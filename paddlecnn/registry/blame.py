@@ -1,11 +1,18 @@
 """Turn whatever a plugin raises into a message that names its distribution and the line."""
 
+import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 from paddlecnn.errors import PaddleCNNError
+
+_FLUID = re.compile(r"paddle\.fluid|'fluid' from 'paddle'|'paddle' has no attribute 'fluid'")
+_FLUID_HINT = (
+    '\nPaddle 2.6 removed paddle.fluid. The section "From fluid" of the manual, in '
+    "docs/tutorials.md, gives the call that replaces each of its own."
+)
 
 
 class PluginError(PaddleCNNError):
@@ -33,6 +40,8 @@ class Author:
         except (Exception, SystemExit) as error:
             if isinstance(error, OSError) and self.package == "paddlecnn":
                 raise  # The fault is the file's, not the built-in reader's.
+            if isinstance(error, ImportError | AttributeError) and _FLUID.search(str(error)):
+                hint = _FLUID_HINT
             cause = f"{type(error).__name__}: {error}{hint}"
             raise PluginError(f"The {self.title} failed{self._line(error)}: {cause}") from error
 

@@ -2,18 +2,26 @@
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from paddlecnn.data.dataset import Dataset, Origin, ReaderInfo, reader_info
+from paddlecnn.data.archives import is_archive, unpacked
+from paddlecnn.data.dataset import Dataset, Origin, ReaderInfo, Recognition, reader_info
+from paddlecnn.data.files import list_folder
+from paddlecnn.data.tree import FileTree, Selection, selected
 from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
 from paddlecnn.registry import finder
 from paddlecnn.registry.blame import PluginError
 from paddlecnn.registry.finder import Plugin
 from paddlecnn.registry.options import checked, options_of
+from paddlecnn.system import quoted
+
+_COMMON_OPTIONS = ("group", "include", "exclude")
+"""Options that every reader takes. The core applies those that a reader does not declare."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class LoadedReader:
     function: Callable[..., Any]
     path: Path | None
     options: dict[str, Any]
+    archive: Path | None = None
+    """The zip or tar file that `path` was unpacked from."""
 
     @property
     def info(self) -> ReaderInfo:
@@ -33,19 +43,42 @@ class LoadedReader:
     @property
     def spec(self) -> str:
         """What finds this data again, from any working folder."""
-        return f"{self.name}:{self.path.absolute()}" if self.path else self.name
+        return self._as_given(f"{self.name}:{self.path.absolute()}") if self.path else self.name
 
     def read(self) -> Dataset:
-        with self.plugin.author.blamed():
-            dataset = self.function(*filter(None, [self.path]), **self.options)
+        declared = options_of(self.function)
+        own = {name: value for name, value in self.options.items() if name in declared}
+        try:
+            with self.plugin.author.blamed():
+                dataset = self.function(*filter(None, [self.path]), **own)
+        except PaddleCNNError as error:
+            error.args = (self._as_given(str(error)),) if self.archive else error.args
+            raise
         if not isinstance(dataset, Dataset):
             raise PluginError(
                 f"The {self.plugin.author.title} must return a Dataset, "
                 f"but it returned {type(dataset).__name__}."
             )
+        globs = [None if name in own else self.options.get(name) for name in ("include", "exclude")]
+        if any(globs):
+            dataset = selected(dataset, Selection(*globs))
         # A new release may read differently, whether or not its author raised `version`.
         version = f"{self.info.version} of {self.plugin.release}"
-        return replace(dataset, origin=Origin(self.name, version, self.options))
+        notes = [self._as_given(note) for note in dataset.notes]
+        return replace(dataset, notes=notes, origin=Origin(self.name, version, self.options))
+
+    def _as_given(self, text: str) -> str:
+        """The text with the archive's path in place of the folder that it was unpacked into."""
+        if self.archive is None or self.path is None:
+            return text
+        folder = next(p for p in (self.path, *self.path.parents) if p.parent.name == "unpacked")
+        archive = str(self.archive.absolute())
+        text = re.sub(
+            rf"(?<=--data )[\w:-]*{re.escape(str(folder))}[^\s`]*",
+            lambda match: quoted(match[0].replace(str(folder), archive)),
+            text,
+        )
+        return text.replace(str(folder.absolute()), archive).replace(str(folder), archive)
 
 
 def open_dataset(spec: str | Path, options: Mapping[str, object] | None = None) -> Dataset:
@@ -54,7 +87,7 @@ def open_dataset(spec: str | Path, options: Mapping[str, object] | None = None) 
 
 def find_reader(spec: str | Path, options: Mapping[str, object] | None = None) -> LoadedReader:
     """The reader for some data, after the checks that need no reading or download."""
-    name, plugin, path = _resolve(spec)
+    name, plugin, path, archive = _resolve(spec)
     function = plugin.load()
     with plugin.author.blamed():
         declared = options_of(function)
@@ -62,8 +95,13 @@ def find_reader(spec: str | Path, options: Mapping[str, object] | None = None) -
         raise UsageError(f"The reader '{name}' needs a path: give --data {name}:PATH.")
     if path is not None and not takes_path(function):
         raise UsageError(f"The set '{name}' takes no path. Give --data {name}, or the path alone.")
-    given = checked(declared, options or {}, f"reader '{name}'")
-    return LoadedReader(name, plugin, function, path, given)
+    given = dict(options or {})
+    undeclared = [key for key in _COMMON_OPTIONS if key in given and key not in declared]
+    common = {key: str(value) for key in undeclared if (value := given.pop(key)) is not None}
+    own = checked(declared, given, f"reader '{name}'")
+    if given.get("group") == "none":  # To an option that may be None, `none` means "not given".
+        own["group"] = "none"
+    return LoadedReader(name, plugin, function, path, own | common, archive)
 
 
 def takes_path(function: Callable[..., object]) -> bool:
@@ -79,7 +117,8 @@ def _positional(function: Callable[..., object]) -> list[inspect.Parameter]:
     return [p for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _resolve(spec: str | Path) -> tuple[str, Plugin, Path | None]:
+def _resolve(spec: str | Path) -> tuple[str, Plugin, Path | None, Path | None]:
+    """The reader's name and plugin, the path to read, and the archive that it was unpacked from."""
     if not str(spec).strip():
         raise UsageError("--data is empty. Give a folder of images, or a name such as cifar10.")
     path = _as_path(spec)
@@ -87,17 +126,21 @@ def _resolve(spec: str | Path) -> tuple[str, Plugin, Path | None]:
     if isinstance(spec, str) and finder.named("reader", name):
         plugin = finder.find("reader", name)
         if rest:
-            if not (path := _as_path(rest)).exists():
-                raise PaddleCNNError(f"There is no file or folder {path} for the reader '{name}'.")
-            return name, plugin, path
+            path, archive = _through_archive(_as_path(rest))
+            if not path.exists():
+                raise PaddleCNNError(f"There is no file or folder {rest} for the reader '{name}'.")
+            declines = reader_info(plugin.load()).recognises and _rank(path, plugin) is None
+            if declines and (inner := _archive_at(path)):
+                return name, plugin, unpacked(inner), inner
+            return name, plugin, path, archive
         # A set's name beats a folder of that name, which `./NAME` reaches.
         if not (path.exists() and needs_path(plugin.load())):
-            return name, plugin, None
+            return name, plugin, None, None
     store = os.environ.get("PADDLECNN_DATA")
     kept = [_as_path(store) / path] if store and path.name == spec else []
-    for candidate in (path, *kept):
+    for candidate, archive in map(_through_archive, (path, *kept)):
         if candidate.exists():
-            return *_recognise(candidate), candidate
+            return _recognised(candidate, archive)
     hint = did_you_mean(name, finder.by_usable_name("reader"))
     raise PaddleCNNError(
         f"Found no data called '{spec}': no such file or folder, here or in PADDLECNN_DATA, and no "
@@ -109,13 +152,32 @@ def _as_path(text: str | Path) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111  # Path.expanduser raises for `~name`.
 
 
-def _recognise(path: Path) -> tuple[str, Plugin]:
+def _through_archive(path: Path) -> tuple[Path, Path | None]:
+    """For a path such as photos.zip/train, where that is in the cache, and the archive."""
+    if archive := next(filter(is_archive, path.parents), None):
+        return unpacked(archive) / path.relative_to(archive), archive
+    return path, None
+
+
+def _archive_at(path: Path) -> Path | None:
+    """The archive that a path is, or the only one in a folder."""
+    files = [path / name for name in list_folder(path)[1]] if path.is_dir() else [path]
+    archives = list(filter(is_archive, files))
+    return archives[0] if len(archives) == 1 else None
+
+
+def _recognised(path: Path, archive: Path | None) -> tuple[str, Plugin, Path, Path | None]:
     """The first built-in reader that knows the path; failing that, the first of the others."""
     names = {plugin: name for name, plugin in finder.by_usable_name("reader").items()}
     built_in = [plugin for plugin in names if plugin.built_in]
+    unsure = None
     for plugin in sorted(built_in, key=lambda plugin: reader_info(plugin.load()).order):
-        if _rank(path, plugin) is not None:
-            return names[plugin], plugin
+        answer = _answer(path, plugin)
+        if answer == "maybe":
+            unsure = plugin
+            break
+        if answer:
+            return names[plugin], plugin, path, archive
 
     from paddlecnn.registry.isolation import IMPORT_SECONDS, each_isolated
 
@@ -125,17 +187,28 @@ def _recognise(path: Path) -> tuple[str, Plugin]:
     answers = dict(zip(others, ranks, strict=True))
     if willing := [(rank, plugin) for plugin, rank in answers.items() if isinstance(rank, int)]:
         _, plugin = min(willing)
-        return names[plugin], plugin
+        return names[plugin], plugin, path, archive
+    if unsure:
+        return names[unsure], unsure, path, archive
+    if archive is None and (inner := _archive_at(path)):
+        return _recognised(unpacked(inner), inner)
     broken = [f"\nThe reader '{names[p]}' could not be asked. {a}" for p, a in answers.items() if a]
+    contents = FileTree(path).notes() if path.is_dir() else []
     raise PaddleCNNError(
-        f"No reader recognises {path}. The simplest layout is a folder for each class, as in "
-        "photos/cat/1.jpg and photos/dog/1.jpg. `paddlecnn datasets` lists the others, and "
-        f"--data NAME:PATH makes one of them try.{''.join(broken)}"
+        f"No reader recognises {archive or path}. The simplest layout is a folder for each class, "
+        "as in photos/cat/1.jpg and photos/dog/1.jpg. `paddlecnn datasets` lists the others, and "
+        "--data NAME:PATH makes one of them try."
+        + "".join(f"\n{n}" for n in contents)
+        + "".join(broken)
     )
+
+
+def _answer(path: Path, plugin: Plugin) -> Recognition:
+    recognises = reader_info(plugin.load()).recognises
+    with plugin.author.blamed():
+        return recognises(path) if recognises else False
 
 
 def _rank(path: Path, plugin: Plugin) -> int | None:
     """The reader's place in the order if it recognises the path, else None."""
-    info = reader_info(plugin.load())
-    with plugin.author.blamed():
-        return info.order if info.recognises and info.recognises(path) else None
+    return reader_info(plugin.load()).order if _answer(path, plugin) else None

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 from data.makers import cifar10_files, folder_of, idx_files, tar_bytes, tree, write
 
+from paddlecnn.data import archives
 from paddlecnn.errors import PaddleCNNError
-from paddlecnn.readers import archives, text
+from paddlecnn.readers import text
 from paddlecnn.registry.datasets import open_dataset
 
 
@@ -25,16 +26,21 @@ def zipped(path, files, method=zipfile.ZIP_DEFLATED):
 
 
 def test_archive_expansion(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MAX_ARCHIVE_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "FREE_BYTES", 1 << 20)
+    monkeypatch.setattr(archives, "MAX_EXPANSION", 10)
     files = cifar10_files() | {"padding": bytes(2 << 20)}
     refused(write(tmp_path / "cifar.tar.gz", tar_bytes(files)), "more than the limit of 1 MiB")
     refused(zipped(tmp_path / "cifar.zip", files), "more than the limit of 1 MiB")
     refused(zipped(tmp_path / "cifar-bz.zip", {"meta": "x"}, zipfile.ZIP_BZIP2), "deflated")
 
 
-def test_archive_members(tmp_path):
-    files = dict.fromkeys(map(str, range(10_001)), b"")
-    refused(zipped(tmp_path / "cifar.zip", files), "limit of 10,000 members")
+def test_an_archive_past_the_limit_is_refused_before_it_is_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setenv("PADDLECNN_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(archives, "MAX_MEMBERS", 3)
+    monkeypatch.setattr(archives, "MAX_BYTES", 1 << 20)
+    refused(zipped(tmp_path / "many.zip", dict.fromkeys("abcd", b"")), "limit of 3 members")
+    refused(zipped(tmp_path / "large.zip", {"a": "x", "b": bytes(1 << 20)}), "limit of 1 MiB")
+    assert not [file for file in tmp_path.glob("cache/unpacked/**/*") if file.is_file()]
 
 
 def test_a_cut_archive(tmp_path):
@@ -47,9 +53,10 @@ def test_members_cannot_leave_their_folder(tmp_path, monkeypatch, form, prefix):
     monkeypatch.setenv("PADDLECNN_CACHE", str(tmp_path / "cache"))
     files = {prefix.format(tmp_path) + name: data for name, data in cifar10_files().items()}
     path = tmp_path / f"cifar.{form}"
-    open_dataset(zipped(path, files) if form == "zip" else write(path, tar_bytes(files)))
-    written = {file.parent for file in tmp_path.rglob("*") if file.is_file() and file != path}
-    assert [folder.parent for folder in written] == [tmp_path / "cache/unpacked"]
+    refused(
+        zipped(path, files) if form == "zip" else write(path, tar_bytes(files)), "outside itself"
+    )
+    assert [file for file in tmp_path.rglob("*batch*") if file.is_file()] == []
 
 
 def test_a_link_in_an_archive_is_not_followed(tmp_path):
@@ -59,7 +66,7 @@ def test_a_link_in_an_archive_is_not_followed(tmp_path):
             link = tarfile.TarInfo(name)
             link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path / "private" / name)
             archive.addfile(link)
-    refused(tmp_path / "cifar.tar", "has no CIFAR files")
+    refused(tmp_path / "cifar.tar", "No reader recognises")
 
 
 @pytest.mark.parametrize(

@@ -69,6 +69,16 @@ def test_every_form_of_an_image_gives_one_answer(model_dir, photos):
     assert model.predict([]) == []
 
 
+@pytest.mark.parametrize("count", [2, 3, 4])
+def test_a_batch_of_grey_images_means_what_it_means_in_training(tmp_path, count):
+    model = paddlecnn.load(untrained(tmp_path / "model", input=(1, 16, 16)))
+    images = noise(count, (16, 16))
+    images[0] = images[0] % 2  # Alone and as floats, this one would seem to run from 0 to 1.
+    for batch in (images, images.astype("f4")):
+        answers = [answer.probabilities for answer in model.predict(batch)]
+        np.testing.assert_allclose(answers, model.probabilities(images[:, None]), atol=1e-5)
+
+
 def test_bad_arguments_are_named(model_dir, photos):
     model = paddlecnn.load(model_dir)
     with pytest.raises(BadImage, match=r"notes\.txt"):

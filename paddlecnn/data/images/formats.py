@@ -68,6 +68,9 @@ def raw_values(image: Image.Image, file: IO[bytes] | None) -> NDArray[Any] | Non
         return _with_clear_colour(image, np.asarray(image).astype(np.uint16)[..., None])
     if image.mode in ("I", "F") or tiff.is_signed(image):
         return tiff.grey_values(image)[..., None]
+    if file is not None and tiff.has_separate_planes(image):
+        file.seek(0)
+        return tiff.BandedTiff(file).bands()
     stored = str(_raw_mode(image))
     if file is not None and (deep := _DEEP_COLOUR.fullmatch(stored)):
         # Pillow keeps only the high byte of 16-bit colour, which leaves 12-bit data 16 levels.

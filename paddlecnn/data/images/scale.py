@@ -48,7 +48,7 @@ def window_for(lows: NDArray[Any], highs: NDArray[Any]) -> Window:
     """The window for a set of images with these darkest and brightest values."""
     # A stray image on another scale must not turn all the others black.
     reach = np.maximum(np.abs(lows), np.abs(highs))
-    usual = reach <= 32 * (np.quantile(reach, 0.9, method="lower") or reach.max())
+    usual = reach <= 32 * (np.quantile(reach, 0.9, method="higher") or reach.max())
     low, high = float(lows[usual].min()), float(highs[usual].max())
     for _, white in (UNIT, BYTE):
         if low >= -white * _OVERSHOOT and white / 4 < high <= white * (1 + _OVERSHOOT):

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
 _EXTRA_SAMPLES, _SAMPLE_FORMAT, _GDAL_NO_DATA = 338, 339, 42113
+_BITS, _COMPRESSION, _PLANAR = 258, 259, 284
+_WITHOUT_CODECS = {1, 8, 32773, 32946}  # What tifffile unpacks by itself: not LZW or JPEG.
 _ALPHA, _SIGNED = {1, 2}, 2
 _MOST_BYTES = 2 << 30
 
@@ -33,6 +35,13 @@ class BandedTiff(ImageFile.ImageFile):
             values = values.transpose(1, 2, 0)
         values = values[..., : 3 if values.shape[2] >= 3 else 1]
         return _without_gaps(values, self._page.tags.valueof(_GDAL_NO_DATA))
+
+
+def has_separate_planes(image: Image.Image) -> bool:
+    """Whether 16-bit bands are stored one after another, which Pillow reads with 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    deep = 16 in tags.get(_BITS, ())
+    return deep and tags.get(_PLANAR) == 2 and tags.get(_COMPRESSION, 1) in _WITHOUT_CODECS
 
 
 def is_signed(image: Image.Image) -> bool:

@@ -1,0 +1,1 @@
+"""Readers for research data sets and annotation tools with their own index files."""
