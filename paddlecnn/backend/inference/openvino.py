@@ -56,7 +56,7 @@ class OpenVino:
             )
             self._op = _engine_op(key, program, precision)
             without_model = _engine_op(key, Path(os.devnull, program.name), precision)
-            weakref.finalize(self, _free_engine, without_model).atexit = False
+            weakref.finalize(self, _free_engine, without_model, self._scope).atexit = False
             self(blank)  # The first run reads the files.
 
     def __call__(self, images: NDArray[Any]) -> NDArray[np.float32]:
@@ -124,7 +124,8 @@ def _engine_op(key: str, program: Path, precision: Precision) -> Any:
     return core.Operator.create(op.SerializeToString())
 
 
-def _free_engine(without_model: Any) -> None:
+def _free_engine(without_model: Any, scope: Any) -> None:
     """Paddle keeps an engine until another takes its key. This op does that, and then fails."""
     with suppress(RuntimeError):
-        without_model.run(core.Scope(), core.CPUPlace())
+        without_model.run(scope, core.CPUPlace())
+    scope.erase([IMAGES, _OUTPUT])
