@@ -237,7 +237,7 @@ def _open(
 
 
 def _is_one_image(images: object) -> bool:
-    single = str | bytes | os.PathLike | np.ndarray
+    single = (str, bytes, os.PathLike, np.ndarray)
     return isinstance(images, single) or not isinstance(images, Iterable)
 
 

@@ -180,7 +180,7 @@ READ = {
         BOTH,
     ),
     "a diagnosis among other columns": (
-        images("part_1/ISIC_{0,1}.jpg", "{part_2,part_2_again}/ISIC_{2,3}.jpg")
+        images("part_1/ISIC_{0,1}.jpg", "{part_2,part_2_again}/ISIC_{2,3}.jpg", content=IMAGE)
         | {
             "metadata.csv": table(
                 "lesion_id,image_id,dx,dx_type,sex", "L{n},ISIC_{n},{pet},histo,male"
