@@ -1,5 +1,6 @@
-"""The public API for model and reader plugins. The built-in ones use nothing else."""
+"""The public API for plugins. The built-in ones use nothing else."""
 
+from paddlecnn.callbacks import Callback, RunInfo
 from paddlecnn.data.archives import check_zip, open_plain, reading, unpacked
 from paddlecnn.data.dataset import Dataset, Recognition, Sample, dataset_from_arrays, listed, reader
 from paddlecnn.data.downloads import Published
@@ -9,11 +10,15 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor
 from paddlecnn.graph.declarations import Pretrained, Tutorial, model
 from paddlecnn.graph.inits import Constant, Glorot, He, Identity, Init, Normal, Whitening
+from paddlecnn.results import EpochMetrics, Evaluation, StepMetrics
 from paddlecnn.system import cache_folder
 
 __all__ = [
+    "Callback",
     "Constant",
     "Dataset",
+    "EpochMetrics",
+    "Evaluation",
     "FileTree",
     "Glorot",
     "He",
@@ -25,7 +30,9 @@ __all__ = [
     "Pretrained",
     "Published",
     "Recognition",
+    "RunInfo",
     "Sample",
+    "StepMetrics",
     "Tensor",
     "Tutorial",
     "Whitening",

@@ -27,6 +27,8 @@ class SGD(_Rule, frozen=True):
     """Gradient descent with Nesterov's momentum."""
 
     momentum: float = 0.0
+    decay: float = 0.0
+    """This share of the weight is added to its gradient, as in PyTorch and Paddle."""
 
 
 class Muon(_Rule, frozen=True):

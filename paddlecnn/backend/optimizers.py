@@ -54,6 +54,8 @@ class Optimizer:
                     weight, gradient, rate, (state[0], state[1]), powers, betas, 1e-8, rule.decay
                 )
             case SGD():
+                if rule.decay:
+                    gradient = gradient + paddle.scale(weight, rule.decay)
                 direction = _nesterov(gradient, state[0], rule.momentum)
                 paddle.assign(weight - direction * self._learning_rate(rule.rate), weight)
 

@@ -1,4 +1,4 @@
-"""What `models` and `datasets` share: listing the installed plugins, and describing one."""
+"""Lists the installed plugins, and describes one, for `models`, `datasets` and `plugins`."""
 
 from collections.abc import Mapping
 from textwrap import fill
@@ -7,6 +7,13 @@ from typing import Any
 from paddlecnn.cli.console import say, say_json, say_table
 from paddlecnn.registry import finder
 from paddlecnn.registry.options import REQUIRED, Option, description, options_of, plain
+
+OPTION_FORMS: dict[finder.Kind, str] = {
+    "model": "-M NAME=VALUE",
+    "reader": "-D NAME=VALUE",
+    "augmentation": "--augmentation {name}:NAME=VALUE",
+    "callback": "--callback {name}:NAME=VALUE",
+}
 
 
 def list_plugins(kind: finder.Kind, as_json: bool) -> None:
@@ -25,9 +32,7 @@ def list_plugins(kind: finder.Kind, as_json: bool) -> None:
         say_table(("Name", "From", "Description"), [list(row.values()) for row in rows])
 
 
-def describe_plugin(
-    plugin: finder.Plugin, facts: Mapping[str, object], flag: str, as_json: bool
-) -> None:
+def describe_plugin(plugin: finder.Plugin, facts: Mapping[str, object], as_json: bool) -> None:
     """Print a plugin's description, the facts that its kind has, and its options."""
     function = plugin.load()
     with plugin.author.blamed():
@@ -44,7 +49,7 @@ def describe_plugin(
     if not options:
         say("Options: none")
         return
-    say(f"Options, each given as {flag} NAME=VALUE:")
+    say(f"Options, each given as {OPTION_FORMS[plugin.kind].format(name=plugin.name)}:")
     for option in options:
         default = "required" if option["required"] else _as_text(option["default"]) or "empty"
         say(f"\n  {option['name']} [{default}]  {option['help']}".rstrip())

@@ -26,4 +26,4 @@ def command(name: str | None, as_json: bool) -> None:
         "PATH": reader_info(function).recognises,
     }
     usage = " or ".join(f"--data {form}" for form, works in forms.items() if works)
-    describe_plugin(plugin, {"use": usage}, "-D", as_json)
+    describe_plugin(plugin, {"use": usage}, as_json)

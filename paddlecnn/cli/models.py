@@ -29,4 +29,4 @@ def command(name: str | None, as_json: bool) -> None:
         "pretrained_weights": info.pretrained and info.pretrained.repository,
         "built_on": "paddle.nn.Layer" if info.layer else "the builder",
     }
-    describe_plugin(plugin, facts, "-M", as_json)
+    describe_plugin(plugin, facts, as_json)

@@ -1,4 +1,4 @@
-"""`paddlecnn plugins`: list, create or check plugin packages."""
+"""`paddlecnn plugins`: list, describe, create or check plugins."""
 
 from collections import Counter
 from pathlib import Path
@@ -8,6 +8,7 @@ import click
 
 from paddlecnn.cli import options
 from paddlecnn.cli.console import say, say_json, say_table
+from paddlecnn.errors import PaddleCNNError, did_you_mean
 from paddlecnn.registry import finder
 from paddlecnn.system import quoted
 
@@ -45,9 +46,28 @@ def list_(as_json: bool) -> None:
 
 @command.command()
 @click.argument("name")
+@options.as_json
+def show(name: str, as_json: bool) -> None:
+    """Describe each plugin called NAME, of any kind, with its options."""
+    from paddlecnn.cli.catalogue import describe_plugin
+
+    plugins = [plugin for kind in finder.KINDS for plugin in finder.named(kind, name)]
+    if not plugins:
+        hint = did_you_mean(name, [p.name for kind in finder.KINDS for p in finder.installed(kind)])
+        raise PaddleCNNError(
+            f"No plugin is called '{name}'.{hint} `paddlecnn plugins list` lists them all."
+        )
+    for number, plugin in enumerate(plugins):
+        if number and not as_json:
+            say()
+        describe_plugin(plugin, {"kind": plugin.kind}, as_json)
+
+
+@command.command()
+@click.argument("name")
 @click.option("--out", type=click.Path(path_type=Path), help="A new folder.  [default: ./NAME]")
 def new(name: str, out: Path | None) -> None:
-    """Write a distribution called NAME, with a model, a reader, a README and tests."""
+    """Write a distribution called NAME, with a plugin of each kind, a README and tests."""
     from paddlecnn.registry.scaffold import scaffold
 
     folder = out or Path(name)

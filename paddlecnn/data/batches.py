@@ -1,16 +1,17 @@
 """The training batches. Each is a function of the seed and its step, so a run resumes anywhere."""
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Annotated
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
-from paddlecnn.data.augmentation import Augmentation, augment
+from paddlecnn.data.augmentation import Augmentation, Images, Targets, Transform, augment, mix_up
 from paddlecnn.data.image_set import ImageSet, Indices
 
-Batch = tuple[NDArray[np.uint8], Indices]
+Batch = tuple[Images, Indices | Targets]
+"""The images and their labels. With mixup, each image has a row of targets in place of a label."""
 
 # Each use of the seed has a stream of its own; the dropout masks have 1.
 ORDER, MIRRORING, AUGMENTING = 2, 3, 4
@@ -30,8 +31,17 @@ class Batching(msgspec.Struct, frozen=True):
 
 
 class Batches:
-    def __init__(self, images: ImageSet, batching: Batching, seed: int) -> None:
+    def __init__(
+        self,
+        images: ImageSet,
+        batching: Batching,
+        seed: int,
+        transforms: Sequence[Transform] = (),
+        targets: Callable[[Indices], Targets] | None = None,
+    ) -> None:
+        """Mixup needs `targets`, which turns labels into rows that can be blended."""
         self.images = images
+        self.transforms, self.targets = transforms, targets
         self.batching = batching
         self.seed = seed
         self.steps_per_epoch = batching.steps_per_epoch(len(images))
@@ -46,9 +56,13 @@ class Batches:
         rows = self._order(epoch)[start : None if last else start + self.batching.size]
         # Alternating by epoch shows both sides of an image sooner than chance would (airbench).
         mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
-        random = self._random(AUGMENTING, step)
-        images = augment(self.images.take(rows), self.batching.augmentation, mirrored, random)
-        return images, self.images.labels[rows]
+        augmentation, random = self.batching.augmentation, self._random(AUGMENTING, step)
+        images = augment(self.images.take(rows), augmentation, mirrored, random, self.transforms)
+        labels = self.images.labels[rows]
+        if not augmentation.mixup:
+            return images, labels
+        assert self.targets
+        return mix_up(images, self.targets(labels), augmentation.mixup, random)
 
     def _shuffled(self, epoch: int) -> Indices:
         random, labels = self._random(ORDER, epoch), self.images.labels

@@ -9,10 +9,17 @@ from typing import Any, Literal
 from paddlecnn.errors import PaddleCNNError, did_you_mean
 from paddlecnn.registry.blame import Author
 
-Kind = Literal["model", "reader"]
-KINDS: tuple[Kind, ...] = ("model", "reader")
-COMMANDS = {"model": "models", "reader": "datasets"}
-"""The command that lists each kind, which is also the end of its entry-point group's name."""
+Kind = Literal["model", "reader", "augmentation", "callback"]
+GROUPS: dict[Kind, str] = {
+    "model": "paddlecnn.models",
+    "reader": "paddlecnn.datasets",
+    "augmentation": "paddlecnn.augmentations",
+    "callback": "paddlecnn.callbacks",
+}
+"""The entry-point group of each kind."""
+KINDS = tuple(GROUPS)
+LISTING_COMMANDS: dict[Kind, str] = {"model": "models", "reader": "datasets"}
+"""`plugins list` shows the other kinds."""
 
 
 @dataclass(frozen=True, order=True)
@@ -44,7 +51,7 @@ class Plugin:
         return Author(f"{self.kind} '{self.name}' of {self.release}", package)
 
     def load(self) -> Callable[..., Any]:
-        """Import the plugin's function."""
+        """Import the plugin's function or class."""
         with self.author.blamed():
             function: Callable[..., Any] = metadata.EntryPoint(self.name, self.target, "").load()
             if not callable(function):
@@ -54,7 +61,7 @@ class Plugin:
 
 def installed(kind: Kind) -> list[Plugin]:
     """The installed plugins of a kind, by name."""
-    points = metadata.entry_points(group=f"paddlecnn.{COMMANDS[kind]}")
+    points = metadata.entry_points(group=GROUPS[kind])
     # Each reading of `metadata` parses the distribution's whole README.
     about = {dist: dist.metadata for dist in {point.dist for point in points} if dist}
     return sorted(
@@ -77,7 +84,7 @@ def find(kind: Kind, name: str) -> Plugin:
         hint = did_you_mean(name, [plugin.name for plugin in installed(kind)])
         raise PaddleCNNError(
             f"No {kind} is called '{name}'.{hint} "
-            f"`paddlecnn {COMMANDS[kind]}` lists the installed ones."
+            f"`paddlecnn {LISTING_COMMANDS.get(kind, 'plugins list')}` lists the installed ones."
         )
     if len(matches) > 1:
         choices = " or ".join(plugin.qualified_name for plugin in matches)

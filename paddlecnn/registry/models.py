@@ -1,14 +1,10 @@
 """Load a model from its name, from FILE.py:FUNCTION, or from a function."""
 
-import runpy
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from paddlecnn.errors import PaddleCNNError, did_you_mean
+from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.builder import Net, Tensor, build_graph
 from paddlecnn.graph.declarations import ModelInfo, model_info
@@ -16,10 +12,10 @@ from paddlecnn.graph.graph import IMAGES, Graph, Node
 from paddlecnn.graph.ops import format_shape
 from paddlecnn.registry import finder
 from paddlecnn.registry.blame import Author
+from paddlecnn.registry.loading import load_function
 from paddlecnn.registry.options import checked, options_of, plain
 
 InputShape = tuple[int, int, int]
-LOOSE_MODULE = "paddlecnn_model_file"
 
 
 @dataclass(frozen=True)
@@ -85,17 +81,7 @@ def load_model(
     model: str | Callable[..., Any], options: Mapping[str, object] | None = None
 ) -> LoadedModel:
     """Import the one model asked for, and check its options."""
-    plugin = None
-    if callable(model):
-        function, name = model, getattr(model, "__name__", "model")
-        author = Author(f"model '{name}'", str(model.__module__).partition(".")[0])
-    elif model.endswith(".py") or ".py:" in model:
-        name = Path(model).name  # A model directory records this, and holds no absolute path.
-        author = Author(f"model '{name}'", LOOSE_MODULE)
-        function = _from_file(model, author)
-    else:
-        name, plugin = model, finder.find("model", model)
-        function, author = plugin.load(), plugin.author
+    _, name, function, author, plugin = load_function("model", model)
     if model_info(function).layer and not plugin:
         raise PaddleCNNError(
             f"The model '{name}' is an nn.Layer, which a model directory can name only as an "
@@ -124,27 +110,3 @@ def factory_for(graph: Graph) -> LayerFactory | None:
     if factory is None:
         raise PaddleCNNError(f"The installed model '{op.plugin}' does not make an nn.Layer.")
     return factory
-
-
-@contextmanager
-def _importing_from(folder: Path) -> Iterator[None]:
-    """Let a model's file import its neighbours, as it could if it were run as a script."""
-    sys.path.insert(0, str(folder))
-    try:
-        yield
-    finally:
-        sys.path.remove(str(folder))
-
-
-def _from_file(spec: str, author: Author) -> Callable[..., Any]:
-    file, _, name = (f"{spec}:" if spec.endswith(".py") else spec).rpartition(":")
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise PaddleCNNError(f"There is no file {path}. Give a model as NAME or FILE.py:FUNCTION.")
-    with author.blamed(), _importing_from(path.absolute().parent):
-        members = runpy.run_path(str(path), run_name=LOOSE_MODULE)
-    if callable(function := members.get(name)):
-        return _importing_from(path.absolute().parent)(function)  # type: ignore[no-any-return]
-    own = [k for k, v in members.items() if getattr(v, "__module__", None) == LOOSE_MODULE]
-    problem = f"has no function '{name}'.{did_you_mean(name, own)}" if name else "needs a function."
-    raise PaddleCNNError(f"{path} {problem} Give FILE.py:FUNCTION; it defines {own or 'none'}.")

@@ -45,9 +45,10 @@ def options_of(function: Callable[..., object]) -> dict[str, Option]:
     keywords = [p for p in signature.parameters.values() if p.kind is p.KEYWORD_ONLY]
     # Only the options' hints are evaluated: the others may name types that are not imported yet.
     annotations = {p.name: p.annotation for p in keywords if p.annotation is not p.empty}
+    source = function.__init__ if isinstance(function, type) else function  # type: ignore[misc]
     hints = get_type_hints(
         types.SimpleNamespace(__annotations__=annotations),
-        getattr(inspect.unwrap(function), "__globals__", {}),
+        getattr(inspect.unwrap(source), "__globals__", {}),
         include_extras=True,
     )
     options = {}
@@ -128,6 +129,7 @@ def _in_words(kind: Any) -> str:
     if _is_sequence(kind):
         items = get_args(kind) or (Any, ...)
         exact = get_origin(kind) is tuple and ... not in items
-        return f"a comma-separated list{f' of {len(items)}' * exact}, each {_in_words(items[0])}"
+        length = f" of {len(items)}" if exact else ""
+        return f"a comma-separated list{length}, each {_in_words(items[0])}"
     other = {Path: "a path", type(None): "none", Any: "any value"}
     return _WORDS.get(kind) or other.get(kind) or str(getattr(kind, "__name__", kind))

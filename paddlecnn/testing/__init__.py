@@ -8,6 +8,21 @@
 """
 
 from paddlecnn.testing.subjects import CheckFailed
-from paddlecnn.testing.suite import Case, cases, model_cases, reader_cases
+from paddlecnn.testing.suite import (
+    Case,
+    augmentation_cases,
+    callback_cases,
+    cases,
+    model_cases,
+    reader_cases,
+)
 
-__all__ = ["Case", "CheckFailed", "cases", "model_cases", "reader_cases"]
+__all__ = [
+    "Case",
+    "CheckFailed",
+    "augmentation_cases",
+    "callback_cases",
+    "cases",
+    "model_cases",
+    "reader_cases",
+]

@@ -1,4 +1,4 @@
-"""What the checks are run on: a model at a small input, or a reader with some data."""
+"""What the checks are run on: a model at a small input, a reader with data, or another plugin."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +18,7 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.registry import finder
 from paddlecnn.registry.datasets import LoadedReader, find_reader, needs_path
+from paddlecnn.registry.loading import name_of
 from paddlecnn.registry.models import InputShape, LoadedModel, load_model
 
 CLASSES = 4
@@ -27,6 +28,17 @@ QUICK_SIDE = 64
 
 class CheckFailed(PaddleCNNError):
     """A plugin broke one of its promises."""
+
+
+@dataclass(frozen=True, eq=False)
+class Subject:
+    """An augmentation or a callback, in any form that `train` takes but a callback object."""
+
+    source: str | Callable[..., Any]
+
+    @property
+    def name(self) -> str:
+        return self.source if isinstance(self.source, str) else name_of(self.source)
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,9 +12,11 @@ from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
 from paddlecnn.registry import finder
 from paddlecnn.registry.isolation import each_isolated
 from paddlecnn.registry.models import InputShape
+from paddlecnn.testing.augmentation_checks import AUGMENTATION_CHECKS
+from paddlecnn.testing.callback_checks import CALLBACK_CHECKS
 from paddlecnn.testing.model_checks import MODEL_CHECKS
 from paddlecnn.testing.reader_checks import READER_CHECKS
-from paddlecnn.testing.subjects import ModelSubject, ReaderSubject
+from paddlecnn.testing.subjects import ModelSubject, ReaderSubject, Subject
 
 CHECK_SECONDS = 900.0
 
@@ -24,7 +26,7 @@ class Case:
     """One check of one plugin."""
 
     kind: finder.Kind
-    subject: ModelSubject | ReaderSubject
+    subject: ModelSubject | ReaderSubject | Subject
     check: Callable[[Any], None]
 
     def __str__(self) -> str:
@@ -69,6 +71,16 @@ def reader_cases(
     return [Case("reader", subject, check) for check in READER_CHECKS]
 
 
+def augmentation_cases(augmentation: str | Callable[..., Any]) -> list[Case]:
+    """The checks of one augmentation, in any form that `train` takes."""
+    return [Case("augmentation", Subject(augmentation), check) for check in AUGMENTATION_CHECKS]
+
+
+def callback_cases(callback: str | Callable[..., Any]) -> list[Case]:
+    """The checks of one callback: a name or FILE.py:CLASS, with any options, or a class."""
+    return [Case("callback", Subject(callback), check) for check in CALLBACK_CHECKS]
+
+
 def cases(
     distribution: str,
     *,
@@ -83,8 +95,12 @@ def cases(
     for name, plugin in plugins:
         if plugin.kind == "model":
             found += model_cases(name, input=input)
-        else:
+        elif plugin.kind == "reader":
             found += reader_cases(name, (data or {}).get(plugin.name))
+        elif plugin.kind == "augmentation":
+            found += augmentation_cases(name)
+        else:
+            found += callback_cases(name)
     return found
 
 

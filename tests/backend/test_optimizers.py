@@ -35,7 +35,7 @@ def nesterov(rule, gradient, state):
 
 
 def sgd(rule, weight, gradient, state, rate, count):
-    return weight - rate * nesterov(rule, gradient, state)
+    return weight - rate * nesterov(rule, gradient + rule.decay * weight, state)
 
 
 def muon(rule, weight, gradient, state, rate, count):
@@ -48,7 +48,9 @@ def muon(rule, weight, gradient, state, rate, count):
 
 
 @pytest.mark.parametrize("lowering", ["tuned", "plain"])
-@pytest.mark.parametrize("rule", [Adam(0.01, (0.8, 0.9), 0.5), SGD(0.1, 0.9), Muon(0.1, 0.6, 5.0)])
+@pytest.mark.parametrize(
+    "rule", [Adam(0.01, (0.8, 0.9), 0.5), SGD(0.1, 0.9, 0.05), Muon(0.1, 0.6, 5.0)]
+)
 def test_three_steps(rule, lowering):
     start = initial_weights(GRAPH, 0)
     objective = Objective(SGD(0.1), {name: rule for name in start if name.endswith("weight")})

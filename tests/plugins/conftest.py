@@ -23,13 +23,14 @@ def site(tmp_path, monkeypatch):
 def install(site):
     """Install a one-module distribution as pip would leave it. Returns the module's file."""
 
-    def write(name, source, models=(), readers=()):
+    def write(name, source, models=(), readers=(), augmentations=(), callbacks=()):
         module = name.replace("-", "_")
         info = site / f"{module}-1.2.dist-info"
         info.mkdir()
         fields = f"Metadata-Version: 2.1\nName: {name}\nVersion: 1.2\nSummary: About {name}.\n"
         (info / "METADATA").write_text(fields)
         groups = {"paddlecnn.models": models, "paddlecnn.datasets": readers}
+        groups |= {"paddlecnn.augmentations": augmentations, "paddlecnn.callbacks": callbacks}
         (info / "entry_points.txt").write_text(
             "".join(
                 f"[{group}]\n" + "".join(f"{each} = {module}:{each}\n" for each in names)

@@ -51,7 +51,7 @@ def test_the_tutorial_works_and_its_model_outlives_the_plugin(shell, tmp_path):
             outputs = [shell(line) for line in text.splitlines()]
         elif language == "python":
             # Before its first edit, the scaffold passes its tests as it was generated.
-            assert "13 passed" in shell("pytest shapes")
+            assert "22 passed" in shell("pytest shapes")
             Path(tmp_path, "work", text.splitlines()[0].removeprefix("# ")).write_text(text)
         else:
             assert text in (tmp_path / "work/shapes/setup.cfg").read_text()

@@ -16,13 +16,15 @@ FILES = {
     "init.py": "{package}/__init__.py",
     "network.py": "{package}/network.py",
     "reader.py": "{package}/reader.py",
+    "augmentation.py": "{package}/augmentation.py",
+    "callback.py": "{package}/callback.py",
     "test.py": "tests/test_{package}.py",
 }
 """Each template, and where it goes."""
 
 
 def scaffold(name: str, folder: Path) -> list[Path]:
-    """Write a distribution with a model and a reader, all called `name`. Returns its files."""
+    """Write a distribution with a plugin of each kind, all called `name`. Returns its files."""
     _check_name(name)
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise PaddleCNNError(f"{folder} already exists and is not empty. Choose another --out.")
