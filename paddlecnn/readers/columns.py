@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -62,8 +62,8 @@ _NEVER_LABELS = re.compile(
     r"|description|date|time|[xy]m(in|ax)|k?fold"
 )
 _FLAGS = {
-    **dict.fromkeys(["1", "true", "yes", "x"], True),
-    **dict.fromkeys(["0", "false", "no", ""], False),
+    **dict.fromkeys(["true", "yes", "x"], True),
+    **dict.fromkeys(["false", "no", ""], False),
 }
 
 
@@ -71,9 +71,13 @@ def cell(cells: Sequence[str], column: int | None) -> str:
     return cells[column] if column is not None and column < len(cells) else ""
 
 
+@lru_cache(maxsize=256)
 def flag(text: str) -> bool | None:
     """What 1, 0.0, TRUE or `no` stands for; None for anything else."""
-    return _FLAGS.get(re.sub(r"(?<=[01])[.,]0*$", "", text.lower()))
+    try:
+        return {0.0: False, 1.0: True}.get(float(text.replace(",", ".")))
+    except ValueError:
+        return _FLAGS.get(text.lower())
 
 
 def _key(header: str) -> str:
@@ -151,7 +155,14 @@ class Table:
 
     @cached_property
     def _flags(self) -> list[int]:
-        return [c for c, cells in self.values.items() if all(flag(t) is not None for t in cells)]
+        """The columns of 0s and 1s. A few other cells are slips, which are named when read."""
+        columns = []
+        for column, cells in self.values.items():
+            slips = {text for text in cells if flag(text) is None}
+            if len(slips) <= 2 and len(slips) < len(cells - {""}):
+                count = sum(cell(row, column) in slips for _, row in self.rows) if slips else 0
+                columns += [column] if count <= max(1, len(self.rows) // 100) else []
+        return columns
 
     @cached_property
     def one_hot(self) -> list[int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, list_folder, reader
 from paddlecnn.readers.filenames import label_in
 from paddlecnn.readers.layout import Folder, Row, split_folders, split_in, split_of, top_folder
-from paddlecnn.readers.plausibility import check_class_folders
+from paddlecnn.readers.plausibility import check_class_folders, has_splits_inside
 
 _NO_CLASS = (["unknown"], ["unlabeled"], ["unlabelled"])
 _LEAST_GROUPS = 10
@@ -60,18 +60,22 @@ def folders(
             f"Skipping the {len(folder.images):,} images in {folder.prefix}, which is not a split."
             for folder in beside.values()
         ]
-    if top.prefix or first is not top:
-        roots_loose = len(tree.images) - len(top.images) + len(top.loose) * (first is not top)
-        if roots_loose:
-            notes.append(f"Skipping {roots_loose:,} unlabelled images above the class folders.")
+    if above := len(tree.images) - len(top.images) + (0 if first is top else len(top.loose)):
+        notes.append(f"Skipping {above:,} unlabelled images above the class folders.")
 
-    if splits and first is top and level in (None, 1) and _has_splits_in_classes(top):
+    if level is None:
+        check_class_folders(tree, first, first.folders)
+    if (
+        splits
+        and first is top
+        and (level or 1) == 1
+        and has_splits_inside(top.folders)
+        and not top.loose
+    ):
         rows = _rows_by_inner_split(path, top.folders)
     else:
-        if level is None:
-            check_class_folders(tree, first, first.folders)
         rows = {name: _rows(path, root, name, level or 1, notes) for name, root in roots.items()}
-        if level == 2 and first is top and "train" in map(split_in, top.folders):
+        if (level or 1) > 1 and first is top and "train" in map(split_in, top.folders):
             rows = _rows_by_outer_split(rows["train"], top)
     return Dataset.from_names(rows, layout="class folders", notes=notes + tree.notes())
 
@@ -116,14 +120,6 @@ def _rows(root: Path, folder: Folder, split: str, level: int, notes: list[str]) 
                 f"Skipping {len(empty):,} folders with no images to use, such as {empty[0]}/."
             )
     return rows
-
-
-def _has_splits_in_classes(top: Folder) -> bool:
-    """Whether it is cat/train/, cat/test/, dog/train/ and so on."""
-    return not top.loose and all(
-        not folder.loose and "train" in (inner := set(map(split_of, folder.folders))) and all(inner)
-        for folder in top.folders.values()
-    )
 
 
 def _rows_by_inner_split(root: Path, classes: Mapping[str, Folder]) -> dict[str, list[Row]]:

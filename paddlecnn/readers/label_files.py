@@ -18,6 +18,7 @@ from paddlecnn.readers.rows import LOOKED_AT, SUFFIXES, read_rows
 _BINARY = (".mat", ".pkl", ".npy", ".parquet")
 _SUFFIXES = (*SUFFIXES, ".xml", *_BINARY)
 _ABOUT_LABELS = re.compile("train|label|anno|truth|标签|标注", re.IGNORECASE)
+_LABEL_KEY = re.compile(r'"(labels?|categories|category_id)"\s*:')
 _NOT_LABELS = re.compile(r"readme|licen[cs]e|submi(ssion|t)|predict|^~\$|[._]log\b", re.IGNORECASE)
 # What `infer --csv`, `eval --csv` and `data audit --csv` write. Its labels are a model's guesses.
 _PREDICTIONS = re.compile(rb"path,(truth,)?label,(probability|suggested)")
@@ -121,9 +122,10 @@ class LabelFiles:
         """Whether a file that could not be read as a table is a label file all the same."""
         suffix, promising = file.suffix.lower(), _ABOUT_LABELS.search(file.name) is not None
         if suffix in (".json", ".jsonl", ".xml", ".txt", ".csv", ".tsv"):
-            names = re.findall(r"[^\"'<>/\\,;\s]+", _ends(file).decode(errors="replace"))
+            text = _ends(file).decode(errors="replace")
+            names = re.findall(r"[^\"'<>/\\,;\s]+", text)
             mentioned = {_stem(name) for name in names if is_image_name(name)} & self._stems
-            if len(mentioned) > 1 and (promising or not self.by_folders):
+            if len(mentioned) > 1 and (promising or _LABEL_KEY.search(text) or not self.by_folders):
                 return True
             if promising and suffix != ".json" and self._has_a_line_for_each_image(file):
                 return True

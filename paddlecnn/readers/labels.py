@@ -69,7 +69,7 @@ def _refuse_several_labels(lines: Sequence[Entry], path: Path, locator: Locator)
     whole = locator.tree.command(path, multi_label="false")
     own = tags[entry.source]
     remedy = (
-        "To train on one column, choose it with `-D label_column=COLUMN`"
+        "Correct the line or, to train on one column, add `-D label_column=COLUMN`"
         if entry.tags is not None
         else f"If each line has the name of one class, use {whole}"
     )

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from paddlecnn.plugin import FileTree, PaddleCNNError, listed
-from paddlecnn.readers.layout import Folder, Row, split_in, without_split, words
+from paddlecnn.readers.layout import Folder, Row, split_in, split_of, without_split, words
 
 # One folder with such a name is never a class.
 _NEVER_A_CLASS = re.compile(
     r"images|imgs|jpegimages|annotations?|thumbs|thumbnails?|datasets?|unlabell?ed|unsorted"
-    r"|augmented|resized|all|all[ _-]?(images|data)|backup|dcim|new folder.*|新建文件夹.*"
+    r"|augmented|resized|all[ _-]?(images|data)|backup|dcim|new folder.*|新建文件夹.*"
 )
 # Such names may be classes (`raw` and `cooked`), but not when there is no other.
 _VAGUE = {
@@ -84,14 +84,18 @@ def check_class_folders(tree: FileTree, parent: Folder, classes: Mapping[str, Fo
         )
 
 
+def _branching(folder: Folder) -> Folder:
+    """The first folder, going down, that holds more than one other folder."""
+    while len(folder.folders) == 1 and not folder.loose:
+        (folder,) = folder.folders.values()
+    return folder
+
+
 def _copy(tree: FileTree, classes: Mapping[str, Folder]) -> str | None:
     for name, folder in classes.items():
         if (match := _COPY.fullmatch(name)) and match[1] in classes:
             return f"'{name}' is a copy of '{match[1]}'. {_leave_out(tree, [folder])}"
-        inner = folder
-        while len(inner.folders) == 1 and not inner.loose:
-            (inner,) = inner.folders.values()
-        if len(classes.keys() & inner.folders.keys() - {name}) > 1:
+        if len(classes.keys() & _branching(folder).folders.keys() - {name}) > 1:
             return f"'{name}' holds another copy of the set. {_leave_out(tree, [folder])}"
     return None
 
@@ -104,7 +108,10 @@ def _not_classes(tree: FileTree, classes: Mapping[str, Folder]) -> str | None:
     # In `healthy_patient_1` and `sick_patient_2`, as in `batch_1`, the number is no class.
     if len(parts) > len(names) / 2 or are_vague(names):
         return f"{listed(names)} are parts of one set. {_inner_classes(tree, classes)}"
-    if odd := [name for name in names if _NEVER_A_CLASS.fullmatch(name.lower()) and name != "ALL"]:
+    odd = [name for name in names if _NEVER_A_CLASS.fullmatch(name.lower())]
+    if len(names) > 2 and "all" in names:  # Beside one other, it is more likely the leukaemia.
+        odd.append("all")
+    if odd:
         if len(names) - len(odd) > 1:
             return f"{listed(odd)} is no class. {_leave_out(tree, [classes[n] for n in odd])}"
         return f"{listed(odd)} is no class. {_inner_classes(tree, classes)}"
@@ -113,9 +120,11 @@ def _not_classes(tree: FileTree, classes: Mapping[str, Folder]) -> str | None:
 
 def _nested(tree: FileTree, classes: Mapping[str, Folder]) -> str | None:
     """Sub-folders with names of their own may be the classes. Numbered ones are patients."""
+    if has_splits_inside(classes):
+        return None
     inner = {
         name: [sub for sub in folder.folders if not _NUMBERED_PART.fullmatch(sub.lower())]
-        for name, folder in classes.items()
+        for name, folder in zip(classes, map(_branching, classes.values()), strict=True)
         if len(folder.folders) > 1 and len(folder.loose) * 2 < len(folder.images)
         if not _holds_copies(tree, folder)
     }
@@ -131,6 +140,16 @@ def _nested(tree: FileTree, classes: Mapping[str, Folder]) -> str | None:
             f"'{first}' holds only folders, {listed(inner[first])}. {_inner_classes(tree, classes)}"
         )
     return None
+
+
+def has_splits_inside(classes: Mapping[str, Folder]) -> bool:
+    """Whether it is cat/train/1.jpg, cat/test/2.jpg, dog/train/3.jpg and so on."""
+    return all(
+        not folder.loose
+        and "train" in map(split_of, folder.folders)
+        and all(split_of(name) and inner.loose for name, inner in folder.folders.items())
+        for folder in classes.values()
+    )
 
 
 def _holds_copies(tree: FileTree, folder: Folder) -> bool:
@@ -156,7 +175,7 @@ def _leave_out(tree: FileTree, folders: Sequence[Folder]) -> str:
 
 def _inner_classes(tree: FileTree, classes: Mapping[str, Folder]) -> str:
     """The advice for folders that are not the classes."""
-    holders = [folder for folder in classes.values() if len(folder.folders) > 1]
+    holders = [folder for folder in map(_branching, classes.values()) if len(folder.folders) > 1]
     if not holders:
         return (
             "Put each class's images in a folder of its own, or add a labels.csv with the "
@@ -164,10 +183,12 @@ def _inner_classes(tree: FileTree, classes: Mapping[str, Folder]) -> str:
         )
     largest = max(holders, key=lambda folder: len(folder.images))
     alone = tree.command(tree.root / largest.prefix)
-    if len(holders) < len(classes):
+    depths = {holder.prefix.count("/") for holder in holders}
+    if len(holders) < len(classes) or len(depths) > 1 or any(map(split_of, largest.folders)):
         return f"If the classes are inside '{largest.name}', use {alone}."
+    level = 2 + depths.pop() - next(iter(classes.values())).prefix.count("/")
     return (
-        f"If the inner folders are the classes, use {tree.command(tree.root, level=2)}, "
+        f"If the inner folders are the classes, use {tree.command(tree.root, level=level)}, "
         f"or {alone} for that folder alone."
     )
 

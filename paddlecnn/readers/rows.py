@@ -22,6 +22,7 @@ _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", *_WORKBOOKS, *_JSON, ".txt")
 """Where a table is there in several formats, the earliest is read."""
+_NEXT_VALUE = re.compile(r"[^\s,]")
 _MOST_CELLS = 50_000_000
 _ESCAPED_FORMULA = re.compile("^'(?=[=+@-])")  # Our own CSV files keep Excel from running a name.
 
@@ -39,6 +40,7 @@ def read_rows(file: Path, encoding: str | None, notes: list[str]) -> Iterator[Li
 
 
 def _text_rows(file: Path, lines: list[str]) -> Iterator[Line]:
+    lines = ["" if line.startswith("```") else line for line in lines]  # Pasted from Markdown.
     sample = list(islice(filter(str.strip, lines), LOOKED_AT))
 
     def cells_of(separator: str) -> list[list[str]]:
@@ -107,10 +109,11 @@ def _json_rows(file: Path, lines: list[str]) -> Iterator[Line]:
 
 def _records(file: Path, lines: list[str]) -> Iterable[tuple[int, dict[str, Any]]]:
     """The objects of a JSON Lines file, or of one JSON document."""
+    lines = ["" if line.lstrip().startswith(("#", "//", "```")) else line for line in lines]
     text, decoder = "\n".join(lines), json.JSONDecoder()
     values, position, number = [], 0, 1
     try:
-        while start := re.compile(r"\S").search(text, position):
+        while start := _NEXT_VALUE.search(text, position):
             value, end = decoder.raw_decode(text, start.start())
             number += text.count("\n", position, start.start())
             values.append((number, value))
@@ -129,14 +132,18 @@ def _records(file: Path, lines: list[str]) -> Iterable[tuple[int, dict[str, Any]
 def _document_records(document: Any) -> list[Any]:
     """A list of records, an object that holds one such list, or an object of labels by image."""
     if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
+        records = document if isinstance(document, list) else [document]
+        is_pairs = all(isinstance(record, list) and len(record) == 2 for record in records)
+        return [{"path": path, "label": label} for path, label in records] if is_pairs else records
     if any(map(is_image_name, document)):
         return [
             {"path": key} | (value if isinstance(value, dict) else {"label": value})
             for key, value in document.items()
         ]
-    lists = [v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict)]
-    return lists[0] if len(lists) == 1 else [document]
+    lists = [
+        v for v in document.values() if isinstance(v, list) and v and isinstance(v[0], dict | list)
+    ]
+    return _document_records(lists[0]) if len(lists) == 1 else [document]
 
 
 def _fields(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -149,8 +156,14 @@ def _fields(record: dict[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, list) and len(value) == 1:
-        value = value[0]
+    if isinstance(value, list):
+        items = [_text(item) for item in value if not isinstance(item, list)]
+        if all(map(str.isdigit, items)):
+            return ",".join(items)
+        items = list(dict.fromkeys(items))
+        return items[0] if len(items) == 1 else str(items)
+    if isinstance(value, dict):  # A box or tag, as annotation tools write it.
+        value = value.get("label", value.get("name"))
     if isinstance(value, float) and value.is_integer():  # Excel has no whole numbers.
         value = int(value)
     return "" if value is None else str(value).strip()

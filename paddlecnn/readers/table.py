@@ -122,6 +122,12 @@ def _chosen_tables(found: LabelFiles, notes: list[str]) -> list[tuple[str | None
                 by_split.setdefault(split, [one])
     for file, reason in found.unusable.items():
         split = split_of_table(file, root)
+        if not found.tree.all_images and (
+            archives := [n for n in found.tree.others if n.lower().endswith(".zip")]
+        ):
+            raise PaddleCNNError(
+                f"{file} names no image in {root}. Unpack {archives[0]} there first."
+            )
         if not by_split or (split and split not in by_split):
             raise PaddleCNNError(
                 f"{file} seems to hold labels, but cannot be used. {reason}\nA labels.csv with "
@@ -211,6 +217,11 @@ class _Reading:
             if table.split is not None and not own:
                 problem = f"{quoted(cell(cells, table.split))} is not train, val or test"
                 raise line_error(file, number, problem)
+            if len(columns) > 1 and (slips := [c for c in columns if flag(cell(cells, c)) is None]):
+                found = (
+                    f"{quoted(cell(cells, slips[0]))} in the column {quoted(table.name(slips[0]))}"
+                )
+                raise line_error(file, number, f"{found} is neither 0 nor 1")
             text, labels = cell(cells, table.path), _labels(table, cells, columns)
             if labels is None or (not labels and (own or place) == "test"):
                 skipped += 1
@@ -253,7 +264,10 @@ class _Reading:
         if place == "test" and (self.trained_on or not table.labels):
             return []
         if not table.labels:
-            raise PaddleCNNError(f"{table.file} lists images, but has no column of labels.")
+            raise PaddleCNNError(
+                f"{table.file} lists images, but has no column of labels. Add one, or put "
+                " each class's images in a folder of its own."
+            )
         names = [table.name(column) for column in table.labels]
         repeating = (c for c in table.labels if 1 < len(table.values[c]) <= len(table.rows) / 2)
         example = table.name(next(repeating, table.labels[0]))

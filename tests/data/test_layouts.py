@@ -33,7 +33,7 @@ def images(*patterns, content=None):
     for name in names:
         if match := re.search(r"{(.*?)}", name):
             names += [name.replace(match[0], word, 1) for word in match[1].split(",")]
-    return {name: content or encoded(noise(name[-12:])) for name in names if "{" not in name}
+    return {name: content or encoded(noise(name)) for name in names if "{" not in name}
 
 
 def table(header, row):
@@ -115,6 +115,24 @@ READ = {
                 indent=1,
             )
         },
+        TRAIN,
+    ),
+    "JSON pairs": (
+        FOUR
+        | {
+            "dataset.json": json.dumps(
+                {"labels": [[f"{n}.jpg", ["cat", "dog"][n // 2]] for n in range(4)]}
+            )
+        },
+        TRAIN,
+    ),
+    "JSON Lines with a comment and objects for labels": (
+        FOUR
+        | {"a.jsonl": table("# pets", '{{"image": "{n}.jpg", "tags": [{{"label": "{pet}"}}]}}')},
+        TRAIN,
+    ),
+    "one-hot columns as NumPy writes them": (
+        FOUR | {"a.csv": table("image;cat;dog", "{n}.jpg;{other}.00e+00;{id},0")},
         TRAIN,
     ),
     "spaces between columns": (
@@ -313,6 +331,22 @@ REFUSED = {
         images("{train_1,train_2}/{cat,dog}/1.png", "test_a1/{cat,dog}/{1,2}.png"),
         "not look like classes",
         BOTH,
+    ),
+    "folds": (images("fold{0,1}/{train,test}/{cat,dog}/{1,2}.png"), "parts of one set", BOTH),
+    "versions with splits": (
+        images("{colour,grey}/{train,test}/{cat,dog}/{1,2}.png"),
+        "same folders",
+        BOTH,
+    ),
+    "the same folders deeper down": (
+        images("{colour,grey}/v1/{cat,dog}/1.png"),
+        "same folders",
+        TRAIN,
+    ),
+    "a slip in a one-hot column": (
+        FOUR | {"a.csv": table("image,cat,dog", "{n}.jpg,{other},{id}") + "0.jpg,n/a,0"},
+        "line 6: 'n/a' in the column 'cat'",
+        None,
     ),
     "folders of folders": (
         images("pets/{cat,dog}/{1,2}.png", "examples/1.png"),
