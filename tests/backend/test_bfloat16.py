@@ -92,6 +92,15 @@ def half_wherever_possible(op, input, output, pool, images, training, half):
     return conv.choose_method(op, input, output, pool, images, training)
 
 
+@pytest.mark.parametrize("kernel", [2, 3, 5])
+@pytest.mark.parametrize("side", [1, 2, 9])
+def test_winograds_matrices_are_exact_in_bfloat16(kernel, side):
+    for tile in range(1, conv.MOST_HALF_POINTS - kernel + 2):
+        axis = conv.transforms.along_axis(tile, kernel, 1, side, kernel // 2)
+        for matrix in axis.inputs, axis.outputs:
+            assert not (np.kron(matrix, matrix).astype("f4").view("u4") & 0xFFFF).any()
+
+
 def test_only_wide_products_are_in_half():
     graph = verify.small_trial().graph
     methods = lowering.TunedLowering(graph, Session(), True, verify.IMAGES, half=True).methods

@@ -9,12 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.runtime import onednn
+from paddlecnn.backend.runtime.replicas import total
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels, take_rows
 
 PADDING = -1
 """The row number that selects zeros."""
+MOST_GATHERED = 4
+"""Paddle scatters only float32. In bfloat16, up to so many copies are gathered and added."""
 
 
 class Value:
@@ -67,6 +70,16 @@ def _resolved(shape: Sequence[int], size: int) -> list[int]:
 def reshaped(x: Variable, *shape: int) -> Variable:
     """A reshape, unless it would change nothing."""
     return Value(x).view(*shape).variable
+
+
+def _copies(rows: NDArray[Any], count: int, most: int) -> NDArray[Any]:
+    """Where the first copy of each row went, then where each second copy went, and so on."""
+    places = np.flatnonzero(rows != PADDING)
+    places = places[np.argsort(rows[places], kind="stable")]
+    sources = rows[places]
+    copies = np.full((most, count), PADDING)
+    copies[np.arange(len(places)) - np.searchsorted(sources, sources), sources] = places
+    return copies.ravel()
 
 
 def is_half(x: Variable) -> bool:
@@ -167,8 +180,11 @@ class Tape:
     def mix(self, matrix: NDArray[Any], x: Value, blocks: int = 1) -> Value:
         """A constant matrix times each of x's equal blocks of rows."""
         rows = x.view(blocks, matrix.shape[1], -1) if blocks > 1 else x.view(matrix.shape[1], -1)
-        result = paddle.matmul(self.constant(matrix), rows.variable)
-        return self.record(result, (rows, lambda g: paddle.matmul(self.constant(matrix.T), g)))
+        result = self._times(matrix, rows.variable)
+        return self.record(result, (rows, lambda g: self._times(matrix.T, g)))
+
+    def _times(self, matrix: NDArray[Any], x: Variable) -> Variable:
+        return paddle.matmul(cast(self.constant(matrix), is_half(x)), x)
 
     def select(self, x: Value, count: int, rows: NDArray[Any]) -> Value:
         """The given rows of x, viewed as `count` rows. A row may repeat, or be PADDING."""
@@ -179,10 +195,10 @@ class Tape:
         used = np.flatnonzero(rows != PADDING)
 
         def scatter(g: Variable) -> Variable:
-            inverse = np.full(count, PADDING)
-            inverse[rows[used]] = used
-            if np.count_nonzero(inverse != PADDING) == len(used):  # No row repeats.
-                return self._rows(g, inverse)
+            most = int(np.bincount(rows[used], minlength=1).max(initial=1))
+            if most <= (MOST_GATHERED if x.half else 1):
+                gathered = self._rows(g, _copies(rows, count, most))
+                return total(paddle.split(gathered, most)) if most > 1 else gathered
             # Padding's gradient is added to a spare row, which is then dropped.
             spare = int(len(used) < len(rows))
             zeros = paddle.zeros([count + spare, x.shape[1]], "float32")
@@ -239,7 +255,7 @@ class Tape:
             return self.record(
                 rows.variable + row.variable,
                 (x, lambda g: g),
-                (row, lambda g: cast(self.constant(summing), half=True) @ g),
+                (row, lambda g: self._times(summing, g)),
             )
         ones = self.constant(np.ones(bias.size))
         result = scale_channels(rows.variable, ones, bias.variable)

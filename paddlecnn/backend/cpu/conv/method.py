@@ -16,16 +16,14 @@ from paddlecnn.graph.ops import Conv, Shape
 
 COPY = 12
 """Moving one value through the cache takes about as long as this many multiplications."""
-CAST = 8
+CAST = 12
 """The same for changing one value's precision."""
 Footprint = tuple[int, int]
 
 
 def product_cost(inputs: int, outputs: int, half: bool = False) -> float:
     """The cost of one row of a matrix product. A narrow one waits for memory."""
-    if half:
-        return product_cost(inputs, outputs) / 2 + (inputs + outputs) * CAST
-    return max(inputs * outputs, (inputs + outputs) * COPY / 2)
+    return max(inputs * outputs / (2 if half else 1), (inputs + outputs) * COPY / 2)
 
 
 @dataclass(frozen=True)
@@ -54,6 +52,8 @@ class Method(ABC):
     def cost(self, images: int, training: bool) -> float:
         """An estimate, in multiplications, of one pass over a batch."""
         products, moves = self.work()
+        if self.half:
+            moves += CAST * (prod(self.input) + prod(self.output))
         # What has no weight gradient takes two passes to the products' three.
         passes = products + moves * (2 / 3 if training else 1)
         # In training, filters are made and their gradient is summed; and cast, if they are half.

@@ -15,7 +15,7 @@ from paddlecnn.backend.lowering.base import Layout
 from paddlecnn.graph.ops import Shape, Window
 
 KEPT_VALUES = 100_000
-"""An image's tiles, if larger, are transformed again for the backward pass instead of kept."""
+"""An image's float32 tiles, if larger, are transformed again for the backward pass, not kept."""
 DENSE_ROWS = 25
 """On a map this small, one product both cuts the tiles and transforms them."""
 
@@ -86,6 +86,9 @@ class Winograd(Tiled):
         inward = width * product_cost(height, down) + down * product_cost(width, across)
         outward = across * product_cost(down, rows)
         outward += blocks * product_cost(rows // blocks * across, rows // blocks * columns)
+        if self.half:  # Each transform is one product.
+            cutting, inward = cutting / 2, product_cost(height * width, self.points, half=True)
+            outward = product_cost(self.points, rows * columns, half=True)
         outward += 0 if self.fits_pool else COPY * rows * columns
         moves = self.channels * (cutting + inward) + self.op.filters * outward
         return self.tiles * self.points * self.work_at_point(), self.tiles * moves
@@ -94,7 +97,7 @@ class Winograd(Tiled):
         return product_cost(self.channels, self.op.filters, self.half)
 
     def multiply(self, tape: Tape, points: Value, filters: Value) -> Value:
-        return tape.widen(tape.matmul(points, filters))
+        return tape.matmul(points, filters)
 
     def layout(self) -> Layout:
         return Layout((2, 3, 1, 0), (self.taps, prod(self.filter_shape[1:])))
@@ -109,26 +112,32 @@ class Winograd(Tiled):
             both = np.kron(down.inputs, across.inputs)
             cut = windows.selection_matrix(x.rows_of(self.tile_pixels()), count)
             points = tape.mix((both @ cut.reshape(both.shape[1], -1)).reshape(-1, count), x.value)
+        elif self.half:  # One product rounds once, and moves less memory than two.
+            points = tape.mix(np.kron(down.inputs, across.inputs), x.take(tape, self.tile_pixels()))
         else:
-            half = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
-            points = tape.mix(across.inputs, half, blocks=len(down.inputs))
-        return tape.cast(points, self.half).view(self.points, -1, self.channels)
+            partly = tape.mix(down.inputs, x.take(tape, self.tile_pixels()))
+            points = tape.mix(across.inputs, partly, blocks=len(down.inputs))
+        return points.view(self.points, -1, self.channels)
 
     def convolve(self, tape: Tape, x: FeatureMap, filters: Value) -> FeatureMap:
         down, across = self.axes
-        x = x.cast(tape, half=False)
+        x = x.cast(tape, self.half)
         points = self.transformed(tape, x)
         # Beside a depthwise layer's few products, a second transform would cost too much.
-        if self.op.groups == 1 and self.points * self.tiles * self.channels > KEPT_VALUES:
+        large = self.points * self.tiles * self.channels > KEPT_VALUES
+        if large and self.op.groups == 1 and not self.half:
             points.remake = lambda: self.transformed(tape, x.holding(Value(x.value.made)))
         y = self.multiply(tape, points, filters)
+        if self.half:
+            both = np.kron(down.outputs, across.outputs)[windows.pool_order(self.tile, self.pool)]
+            return self.untiled(tape.mix(both, y), x.images)
 
         # The second transform also deals the pixels into a pool's blocks, so it takes several rows.
         (rows, columns), (blocks, step) = self.tile, self.blocks
-        half = tape.mix(down.outputs[windows.pool_order((rows, 1), (blocks, 1))], y)
+        partly = tape.mix(down.outputs[windows.pool_order((rows, 1), (blocks, 1))], y)
         several = np.kron(np.eye(rows // blocks), across.outputs)
         order = windows.pool_order((rows // blocks, columns), (1, step))
-        return self.untiled(tape.mix(several[order], half, blocks), x.images)
+        return self.untiled(tape.mix(several[order], partly, blocks), x.images)
 
 
 class Depthwise(Winograd):

@@ -46,8 +46,11 @@ def _along_strided_axis(tile: int, kernel: int, stride: int) -> Transforms:
     inputs, filters, outputs = [], [], []
     for first in range(min(stride, kernel)):
         phase = _along_one_axis(tile, len(taps[first::stride]))
-        inputs.append(phase.inputs @ window[first::stride])
-        filters.append(phase.filters @ taps[first::stride])
+        # Divided by its last number, each row holds only small multiples of 1/2, 1/4 and so on,
+        # which bfloat16 represents exactly. The filters make up for it.
+        last = np.array([[row[row != 0][-1]] for row in phase.inputs])
+        inputs.append(phase.inputs / last @ window[first::stride])
+        filters.append(phase.filters * last @ taps[first::stride])
         outputs.append(phase.outputs)
     return Transforms(np.vstack(inputs), np.vstack(filters), np.hstack(outputs))
 

@@ -42,23 +42,23 @@ SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
 }
 
 
-ON_ONEDNN: dict[str, tuple[Callable[[Variable], Variable], str]] = {
-    "gelu": (lambda x: onednn.moved(F.gelu(x)), "gelu_grad"),
-    "silu": (lambda x: onednn.moved(F.swish(x)), "swish_grad"),
-    "hard_swish": (F.hardswish, "hardswish_grad"),
+_Gradient = Callable[[Variable, Variable, Variable], Variable]
+ON_ONEDNN: dict[str, tuple[Callable[[Variable], Variable], _Gradient]] = {
+    "relu": (F.relu, lambda x, y, g: paddle._C_ops.relu_grad(y, g)),
+    "hard_swish": (F.hardswish, lambda x, y, g: paddle._C_ops.hardswish_grad(x, g)),
+    "gelu": (lambda x: onednn.moved(F.gelu(x)), lambda x, y, g: gelu_gradient(x, g)),
+    "silu": (lambda x: onednn.moved(F.swish(x)), lambda x, y, g: paddle._C_ops.swish_grad(x, g)),
 }
-"""Each function, and the op that gives its gradient from x. These also take bfloat16."""
+"""The functions whose gradient oneDNN makes in one pass. These also take bfloat16."""
 
 
 def activate(tape: Tape, x: Value, function: str) -> Value:
     if onednn.AVAILABLE and function in ON_ONEDNN:
         forward, backward = ON_ONEDNN[function]
-        make = gelu_gradient if function == "gelu" else getattr(paddle._C_ops, backward)
-        return tape.record(forward(x.made), (x, lambda g: onednn.moved(make(x.made, g))))
+        y = forward(x.made)
+        return tape.record(y, (x, lambda g: onednn.moved(backward(x.made, y, g))))
     x = tape.widen(x)
     y = ACTIVATIONS[function](x.made)
-    if function == "gelu":  # The one gradient kernel that beats its parts.
+    if function == "gelu":  # The one gradient kernel of Paddle's own that beats its parts.
         return tape.record(y, (x, lambda g: gelu_gradient(x.made, g)))
-    if onednn.AVAILABLE and function == "relu":
-        return tape.record(y, (x, lambda g: onednn.moved(paddle._C_ops.relu_grad(y, g))))
     return tape.record(y, (x, lambda g: g * SLOPES[function](x.made, y)))

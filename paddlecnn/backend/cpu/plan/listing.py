@@ -106,7 +106,7 @@ class _Listing3(Listing):
 
 def _may_run_on_onednn(op: Any) -> bool:
     """Paddle also gives it the bfloat16 ops for which it has no kernel of its own."""
-    if op.name() in ("pd_op.matmul", "pd_op.add", "pd_op.hardswish"):
+    if op.name() in ("pd_op.matmul", "pd_op.add", "pd_op.relu", "pd_op.hardswish"):
         return bool(op.result(0).dtype == paddle.bfloat16)
     return bool(op.name().startswith("onednn_op."))
 
