@@ -28,9 +28,13 @@ class Task:
         return np.asarray(np.equal.outer(labels, np.arange(classes)), np.float32)
 
     def evaluate(
-        self, classes: Sequence[str], labels: NDArray[Any], probabilities: Floats
+        self,
+        classes: Sequence[str],
+        labels: NDArray[Any],
+        probabilities: Floats,
+        groups: NDArray[np.int64] | None = None,
     ) -> Evaluation:
-        return Evaluation(tuple(classes), labels, probabilities)
+        return Evaluation(tuple(classes), labels, probabilities, groups)
 
     def score(self, evaluation: Evaluation, balanced: bool) -> float:
         """The figure by which a run chooses between two sets of weights."""

@@ -105,10 +105,11 @@ def show(
     overwrite: bool,
 ) -> None:
     """Draw some images as a network sees them, with their classes."""
+    from paddlecnn.data.appearance import appearance
     from paddlecnn.registry.models import load_model
     from paddlecnn.reports.grid import write_grid
     from paddlecnn.reports.plots import check_format
-    from paddlecnn.training.inputs import choose_input
+    from paddlecnn.training.defaults import choose_input
 
     check_format(out)
     claim(out, overwrite)
@@ -118,7 +119,9 @@ def show(
         raise PaddleCNNError(f"{data} has no {split} split, only {', '.join(dataset.splits)}.")
     if model and not input:
         check_trainable(dataset)
-        input = choose_input(load_model(model, model_options), dataset, pretrained)
+        input = choose_input(
+            load_model(model, model_options), dataset, appearance(dataset), pretrained
+        )
     shape = input or (3, 64, 64)
     preprocessing = Preprocessing(shape, fit or "stretch")
     chosen = shrunk(dataset, split, count, seed)

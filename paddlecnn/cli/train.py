@@ -1,13 +1,16 @@
 """`paddlecnn train`."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 from click.core import ParameterSource
 
 from paddlecnn.cli import options
 from paddlecnn.cli.console import say, say_json
+
+if TYPE_CHECKING:
+    from paddlecnn.training.api import TrainResult
 
 
 @click.command("train")
@@ -36,27 +39,49 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
         result = train(listener=listener, **given)
     if (rank := launched()) and rank.index:
         return
-    test, mirrored = result.evaluation, result.mirror_views
     if as_json:
-        say_json(
-            {
-                "model_dir": str(result.model_dir),
-                "test_accuracy": result.test_accuracy,
-                "train_seconds": result.train_seconds,
-                "test_count": test.count,
-                "balanced_accuracy": test.balanced_accuracy,
-                "calibration_error": test.calibration_error,
-                "validation_accuracy": result.validation_accuracy,
-                "mirror_views": mirrored,
-                "single_view_accuracy": result.single_view_accuracy,
-            }
-        )
-        return
-    views = f" with mirrored views ({result.single_view_accuracy:.2%} with one)" if mirrored else ""
-    say(f"Test accuracy: {test.accuracy:.2%}{views}, on {test.count:,} images.")
+        say_json(_as_json(result))
+    else:
+        _say_result(result)
+
+
+def _as_json(result: "TrainResult") -> dict[str, object]:
+    test, clean, validated = result.evaluation, result.without_look_alikes, result.cross_validation
+    return {
+        "model_dir": str(result.model_dir),
+        "test_accuracy": result.test_accuracy,
+        "train_seconds": result.train_seconds,
+        "test_count": test.count,
+        "test_interval": test.interval,
+        "cv_accuracy": result.cv_accuracy,
+        "cv_interval": (validated.low, validated.high) if validated else None,
+        "accuracy_without_look_alikes": clean.value if clean else None,
+        "balanced_accuracy": test.balanced_accuracy,
+        "calibration_error": test.calibration_error,
+        "validation_accuracy": result.validation_accuracy,
+        "mirror_views": result.mirror_views,
+        "single_view_accuracy": result.single_view_accuracy,
+        "caveats": result.caveats,
+    }
+
+
+def _say_result(result: "TrainResult") -> None:
+    test, validated = result.evaluation, result.cross_validation
+    say(f"Test accuracy: {test.estimate}.")
+    if result.mirror_views:
+        single = f"{result.single_view_accuracy:.{test.estimate.decimals}%}"
+        say(f"That is with mirrored views. With one view, it is {single}.")
+    if result.without_look_alikes:
+        say(f"Without the look-alikes of training images: {result.without_look_alikes}.")
+    if validated:
+        say(f"Cross-validated accuracy: {validated}.")
+        if validated.groups > 2 * test.estimate.groups:
+            say("That is the better estimate, because it rests on more images.")
     worst = test.worst_class
     say(
-        f"Majority baseline: {test.majority_baseline:.1%}. "
-        f"Worst recall: {worst.recall:.1%}, for '{worst.label}'."
+        f"Always naming the largest class would score {test.majority_baseline:.0%}. "
+        f"The lowest recall is {worst.recall:.0%}, on {worst.count:,} of '{worst.label}'."
     )
-    say(f"Saved to {result.model_dir}; the report is {result.model_dir / 'report.html'}.")
+    for caveat in result.caveats:
+        say(caveat)
+    say(f"Saved to {result.model_dir}. The report is {result.model_dir / 'report.html'}.")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 from safetensors import SafetensorError, safe_open
 
+from paddlecnn.data.image_set import Notify
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.declarations import Pretrained
@@ -18,7 +19,13 @@ HUB_SECONDS = 5
 """How long the hub has to answer before it counts as unreachable."""
 
 
-def find_pretrained(declared: Pretrained | None, source: Path | None = None) -> Path:
+class DownloadError(PaddleCNNError):
+    """The hub or its mirror did not give the weights."""
+
+
+def find_pretrained(
+    declared: Pretrained | None, source: Path | None = None, notify: Notify = lambda note: None
+) -> Path:
     """The user's file; or the declared one, from `PADDLECNN_DATA`, the hub's cache or the hub."""
     if source is not None:
         file = source / (declared or Pretrained).file if source.is_dir() else source
@@ -33,14 +40,19 @@ def find_pretrained(declared: Pretrained | None, source: Path | None = None) -> 
     folder = os.environ.get("PADDLECNN_DATA")
     if folder and (file := Path(folder, declared.repository, declared.file)).is_file():
         return file
-    return _from_hub(declared, folder)
+    return _from_hub(declared, folder, notify)
 
 
-def load_pretrained(declared: Pretrained | None, source: Path | None, graph: Graph) -> Weights:
+def load_pretrained(
+    declared: Pretrained | None,
+    source: Path | None,
+    graph: Graph,
+    notify: Notify = lambda note: None,
+) -> Weights:
     """A value for each of the graph's parameters, but for a head made for other classes."""
     if graph.is_nn_layer:
         raise PaddleCNNError("--pretrained is for the builder's models, and this is an nn.Layer.")
-    file = find_pretrained(declared, source)
+    file = find_pretrained(declared, source, notify)
     try:
         with safe_open(file, framework="numpy") as tensors:
             keys = set(tensors.keys())
@@ -91,7 +103,7 @@ def _fit_to_grey(weights: Weights, graph: Graph) -> None:
         weights[name] = weights[name].sum(axis=1, keepdims=True)
 
 
-def _from_hub(declared: Pretrained, folder: str | None) -> Path:
+def _from_hub(declared: Pretrained, folder: str | None, notify: Notify) -> Path:
     import huggingface_hub as hub
 
     repository, file, revision = declared.repository, declared.file, declared.revision
@@ -104,7 +116,8 @@ def _from_hub(declared: Pretrained, folder: str | None) -> Path:
     hub.constants.HF_HUB_DISABLE_XET = without_xet or mirror
     try:
         # The download retries, and lets the environment lengthen its timeouts; this call does not.
-        hub.get_hf_file_metadata(url, timeout=HUB_SECONDS)
+        size = hub.get_hf_file_metadata(url, timeout=HUB_SECONDS).size or 0
+        notify(f"Downloading the weights {repository} ({size / 1e6:,.0f} MB). This happens once.")
         return Path(hub.hf_hub_download(repository, file, revision=revision))
     except Exception as error:  # The HTTP client, and so its errors, change with the hub's version.
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
@@ -114,7 +127,7 @@ def _from_hub(declared: Pretrained, folder: str | None) -> Path:
             if mirror
             else "Set HF_ENDPOINT to the address of a Hugging Face mirror"
         )
-        raise PaddleCNNError(
+        raise DownloadError(
             f"Could not download {url} ({cause}).\n{advice}. Or fetch the file on another machine, "
             f"and put it at {place}{'' if folder else ', with PADDLECNN_DATA=FOLDER'}."
         ) from error

@@ -17,7 +17,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, cast
 from paddlecnn.backend.distributed.store import Rank, launched
 from paddlecnn.backend.runtime import settings
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
-from paddlecnn.results import Evaluation, History
+from paddlecnn.results import Accuracy, Evaluation, History
 from paddlecnn.store.foreign import resume_command
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint, folder
@@ -48,6 +48,25 @@ class TrainResult:
     train_seconds: float
     evaluation: Evaluation = field(repr=False)
     history: History = field(repr=False)
+    cross_validation: Accuracy | None = None
+    """On the training images. Only a head on frozen features has it."""
+    without_look_alikes: Accuracy | None = None
+    """On the test images that have no relative among the training images, if others do."""
+    caveats: tuple[str, ...] = ()
+    """Sentences about what makes these figures doubtful."""
+
+    @property
+    def test_count(self) -> int:
+        return self.evaluation.count
+
+    @property
+    def test_interval(self) -> tuple[float, float]:
+        """The 95% bounds of the test accuracy."""
+        return self.evaluation.interval
+
+    @property
+    def cv_accuracy(self) -> float | None:
+        return self.cross_validation.value if self.cross_validation else None
 
     @cached_property
     def model(self) -> "Classifier":
@@ -103,7 +122,8 @@ def train(
     """Train a network, and write a model directory.
 
     Args:
-        model: An installed model's name, "FILE.py:FUNCTION", or a builder function.
+        model: An installed model's name, "FILE.py:FUNCTION", or a builder function. By default,
+            the run chooses a network that suits the data.
         data: A path, a data set's name, `(images, labels)`, a dict of such pairs by split, or a
             `Dataset`.
         out: The model directory. By default, it is a new folder under `runs/`.
@@ -113,7 +133,7 @@ def train(
         **options: The options of `paddlecnn train`, with underscores.
 
     Example:
-        result = paddlecnn.train("speednet", "photos", out="model_dir", time="2m")
+        result = paddlecnn.train(data="photos", out="model_dir")
         print(result.test_accuracy, result.model.predict("cat.jpg").label)
     """
     started = time.time()
@@ -168,6 +188,9 @@ def train(
         trained.seconds,
         trained.test,
         trained.history,
+        trained.cross_validation,
+        trained.without_look_alikes,
+        tuple(trained.caveats),
     )
 
 
@@ -193,9 +216,9 @@ def _resumed_options(given: Mapping[str, Any], saved: TrainOptions) -> TrainOpti
 def _cpu_advice(request: Request, data: DataArgument) -> str:
     if request.checkpoint:
         return "Add --place cpu to resume on the CPU."
-    command = (
-        f"paddlecnn train --model {quoted((request.model and request.options.model) or 'speednet')}"
-    )
+    command, named = "paddlecnn train", request.options.model
+    if named or not request.source:
+        command += f" --model {quoted((request.model and named) or 'speednet')}"
     if not request.source or isinstance(data, str | Path):
         command += f" --data {quoted(data if request.source else 'glyphs')}"
     return f"This works here, on the CPU:\n  {command} --place cpu"

@@ -15,6 +15,7 @@ from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.rewrites import freeze
 from paddlecnn.store.files import describe_tensors, read_tensors, write_tensors
 from paddlecnn.store.limits import check_graph
 from paddlecnn.training.config import TrainOptions
@@ -32,6 +33,8 @@ CHECKPOINT_SECONDS = 180
 LAST_CHECKPOINT_SECONDS = 30
 SAVING_SHARE = 0.05
 """An epoch's checkpoint is skipped if saving would take more than this share of the time."""
+SAVING_SECONDS_PER_WEIGHT = 4e-8
+"""A guess, until the first checkpoint has been timed."""
 
 
 class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
@@ -40,13 +43,21 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     preprocessing: Preprocessing
     data: DataRecord
     graph: Graph
-    plan: Plan
+    plan: Plan | None
+    """None until a run from given weights has fitted its head."""
     position: Position
+    has_own_head: bool = False
+    """Whether the given weights include a head for these classes."""
+
+    @property
+    def training_graph(self) -> Graph:
+        return freeze(self.graph, set(self.plan.frozen)) if self.plan else self.graph
 
 
 class SaveTimer:
-    def __init__(self, started: float) -> None:
-        self._saved_at, self._saving_seconds = started, 0.0
+    def __init__(self, started: float, graph: Graph) -> None:
+        self._saved_at = started
+        self._saving_seconds = graph.trainable_count * SAVING_SECONDS_PER_WEIGHT
 
     def is_due(self, position: Position, epoch_over: bool) -> bool:
         since = time.time() - self._saved_at
@@ -123,9 +134,9 @@ def _crc(run: bytes, tensors: Weights) -> str:
 
 
 def _expected_tensors(checkpoint: Checkpoint) -> dict[str, tuple[str, tuple[int, ...]]]:
-    expected = {}
-    for name, parameter in checkpoint.graph.parameters.items():
-        slots = checkpoint.plan.objective.rule_for(name).state if parameter.trainable else ()
+    expected, plan = {}, checkpoint.plan
+    for name, parameter in checkpoint.training_graph.parameters.items():
+        slots = plan.objective.rule_for(name).state if plan and parameter.trainable else ()
         best = [BEST] if checkpoint.position.best_score is not None else []
         for suffix in ("", *(f"@{slot}" for slot in slots), *best):
             expected[name + suffix] = ("F32", parameter.shape)

@@ -33,7 +33,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     """None leaves a choice to the recipe."""
 
     model: Annotated[str | None, Help(
-        "A name from `paddlecnn models`, or FILE.py:FUNCTION.", metavar="NAME")] = None
+        "A name from `paddlecnn models`, or FILE.py:FUNCTION.", "chosen to suit the data",
+        "NAME")] = None
     data: Annotated[str | None, Help(
         "A folder or file of images, a name from `paddlecnn datasets`, or NAME:PATH.",
         "the model's own", "DATA")] = None
@@ -47,7 +48,7 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     limit: Annotated[Annotated[int, msgspec.Meta(ge=2)] | None, Help(
         "Train on N images. The other splits shrink too.", metavar="N")] = None
     validation: Annotated[Share | None, Help(
-        "The share to set aside for choices, or 0.", "a tenth, at most 1,000", "SHARE")] = None
+        "The share to set aside for choices, or 0.", "about a tenth", "SHARE")] = None
 
     recipe: Annotated[Literal["auto", "tutorial"], Help(
         "Settings fitted to the job, or those of the network's tutorial.", "auto")] = "auto"
@@ -74,8 +75,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     pretrained: Annotated[bool | str, Help(
         "Start from ImageNet weights, or from a .safetensors file.", metavar="[FILE]")] = False
     init: Annotated[str | None, Help("Start from a model of your own.", metavar="MODEL_DIR")] = None
-    fine_tune: Annotated[Literal["auto", "head", "all"] | None, Help(
-        "Which of those weights train.", "the head, then all if it scores poorly")] = None
+    fine_tune: Annotated[Literal["auto", "head", "last", "all"] | None, Help(
+        "Which of those layers train.", "the head, then more while it pays")] = None
 
     place: Annotated[str, Help("Where to run.", "auto", "auto|cpu|gpu|gpu:N")] = "auto"
     processes: Annotated[int, msgspec.Meta(ge=1, le=64), Help(
@@ -84,8 +85,9 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         "CPU threads.", "one for each core")] = None
     lowering: Annotated[Literal["tuned", "plain"], Help(
         "plain uses Paddle's standard layers.")] = "tuned"
-    precision: Annotated[Literal["auto", "float32", "float16"], Help(
-        "The precision of a GPU's training steps.", "float16 on a card with tensor cores")] = "auto"
+    precision: Annotated[Literal["auto", "float32", "float16", "bfloat16"], Help(
+        "The precision of the training steps: float16 for a GPU, or bfloat16 for a CPU.",
+        "float16 on a card with tensor cores, else float32")] = "auto"
     verbose: Annotated[bool, Help("Show Paddle's own log lines.")] = False
     # fmt: on
 
@@ -135,15 +137,15 @@ def _check_together(options: TrainOptions) -> None:
     check_place_name(options.place)
     if options.processes > 1 and sys.platform != "linux":
         raise UsageError("--processes needs Linux, where Paddle has gloo and NCCL.")
-    if options.precision == "float16" and options.lowering == "plain":
-        raise UsageError("--lowering plain is always float32, so leave out --precision float16.")
+    if options.precision.endswith("float16") and options.lowering == "plain":
+        raise UsageError(
+            f"--lowering plain is always float32, so leave out --precision {options.precision}."
+        )
     if options.input and options.input[0] not in (1, 3):
         raise UsageError(f"--input must have 1 or 3 channels, not {options.input[0]}.")
     if options.init and options.pretrained:
         raise UsageError("--init and --pretrained both give the initial weights. Choose one.")
     if options.init and (options.model_options or options.input):
         raise UsageError("--init keeps that model's network, so leave out -M and --input.")
-    if options.fine_tune and not (options.init or options.pretrained):
-        raise UsageError("--fine-tune needs weights to start from: add --pretrained or --init.")
     if options.recipe == "tutorial" and (options.init or options.pretrained):
         raise UsageError("The tutorials train from scratch, so leave out --recipe tutorial.")

@@ -1,144 +1,141 @@
-"""Fits a network's head alone, on features that its frozen layers compute once."""
+"""Decides how far fine-tuning goes: the head, then the last stages, then every layer.
 
-import math
+A step is tried only if the mistakes that it could remove are worth its work. It is kept only if
+held-out images show that it is clearly better.
+"""
+
 import time
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
+from msgspec import structs
 
-from paddlecnn.backend.forward import Forward
-from paddlecnn.backend.objective import SGD, Objective
-from paddlecnn.backend.train_step import TrainStep
-from paddlecnn.data.batches import balanced
-from paddlecnn.data.image_set import ImageSet, Indices
+from paddlecnn.data.memory import Mask
+from paddlecnn.data.prepare import MOST_VALIDATION, PreparedData
+from paddlecnn.data.splits import folds
 from paddlecnn.errors import UsageError
-from paddlecnn.graph import ops
-from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights, redirected
-from paddlecnn.results import EpochMetrics, StepMetrics
-from paddlecnn.training import preflight
-from paddlecnn.training.checkpoint import Checkpoint
-from paddlecnn.training.evaluate import Evaluator, Logits
-from paddlecnn.training.events import Progress, Stopped
-from paddlecnn.training.job import Job
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.rewrites import freeze
+from paddlecnn.training import calibration, recipes
+from paddlecnn.training.config import TrainOptions
+from paddlecnn.training.defaults import GPU_SPEEDUP, forward_speed
+from paddlecnn.training.job import Job, WorkerContext
+from paddlecnn.training.readout import section_ends
+from paddlecnn.training.schedule import Layers, Plan, step_work
 
-BATCH_SIZE = 128
-LEAST_STEPS = 400
-EPOCHS = 20
-MOMENTUM = 0.9
-DISTANCE = 70
-"""Chosen by cross-validation, on photos and on Fashion-MNIST, with 100 and 1,600 images."""
-LARGEST_PACE = 8
-FAMILIAR = 0.95
-"""A frozen head that validates this well shows that the given features suit the images."""
-
-
-def head_to_fit(job: Job, graph: Graph) -> Graph | None:
-    """The head, if the rest of the weights are given and it is new or is all that trains."""
-    head, asked = head_graph(graph), job.options.fine_tune == "head"
-    if asked and head is None:
-        raise UsageError("--fine-tune head needs a builder model that ends in a linear layer.")
-    new = head and job.weights and not head.parameters.keys() <= job.weights.keys()
-    return head if asked or new else None
+HELD_OUT_SHARE = 0.2
+LEAST_ERROR = 0.02
+"""With fewer mistakes than this, held-out images could not show a gain."""
+WORK_PER_MISTAKE = 1.2e11
+"""The multiplications that a CPU may spend for each training image that the model gets wrong."""
+TRAINING_EFFICIENCY = 0.7
+"""Training's multiplications a second, as a share of prediction's."""
+LEAST_EPOCHS = 2
+LARGEST_RIDGE = 12_000
+"""With more features and more images than this, a head is quicker to train than to solve for."""
+IN_WORDS: dict[Layers, str] = {
+    "head": "the head",
+    "last": "the last stages",
+    "all": "every layer",
+}
 
 
-def fit_frozen(
-    head: Graph, run: Checkpoint, weights: Weights, evaluator: Evaluator
-) -> tuple[Logits | None, Logits] | None:
-    """Fit the head into `weights`. Returns validation and test logits if that is the whole run."""
-    job, context, position = evaluator.job, evaluator.context, run.position
-    data, options, tell, began = job.data, job.options, context.tell, time.time()
-
-    def watch(done: float) -> None:
-        if context.asked_to_stop():
-            raise Stopped("Stopped on request, before the first checkpoint.")
-        seconds = max(time.time() - began, 1e-6)
-        tell(Progress(done, len(data.train) * done / seconds, seconds * (1 - done) / done))
-
-    def logits(images: ImageSet) -> Logits:
-        views = evaluator.outputs(forward, images, options.mirror_views)
-        return np.stack([classify(view[:, :, None, None]) for view in views])
-
-    assert run.graph.head
-    tell("Computing the frozen layers' features once, and fitting the head on them.")
-    body = run.graph.up_to(run.graph.head.inputs[0])
-    given = {name: weights[name] for name in body.parameters}
-    preflight.check_features(job, context.place, body, given)
-    forward = Forward(body, given, context.place, options.lowering, gpu_limit=options.batch_size)
-    features = evaluator.outputs(forward, data.train, watch=watch)[0]
-    fitted, steps = fit_head(head, features, data.train.labels, evaluator.balanced, options.seed)
-    weights |= fitted
-    classify, validation, accuracy = Forward(head, fitted), None, None
-    if data.validation:
-        validation = logits(data.validation)
-        evaluation = evaluator.evaluation(validation[:1], data.validation)
-        accuracy, position.best_score = evaluation.accuracy, evaluator.score(evaluation)
-        tell(f"The head alone validates at {position.best_score:.1%}.")
-    poor = position.best_score is not None and position.best_score < FAMILIAR
-    unfamiliar = context.group.any(poor and evaluator.can_choose)
-    last, seconds = steps[-1], time.time() - context.started
-    if options.fine_tune == "head" or not (options.fine_tune == "all" or unfamiliar):
-        tell("Keeping the other layers frozen; --fine-tune all would train them too.")
-    elif context.group.any(seconds >= (options.time or math.inf)):
-        tell("Keeping the other layers frozen, since --time has run out.")
-    else:
-        tell("Going on to train every layer; --fine-tune head would stop here.")
-        return None
-    position.history.steps = steps
-    position.history.epochs = [
-        EpochMetrics(1, last.step, seconds, last.loss, last.accuracy, accuracy)
-    ]
-    return validation, logits(data.test)
+class Step(NamedTuple):
+    layers: Layers
+    frozen: tuple[str, ...]
+    """The names of the nodes that do not train."""
 
 
-def head_graph(graph: Graph) -> Graph | None:
-    """The graph from its head on, fed features x 1 x 1; None if it cannot be cut there."""
-    if graph.head is None:
-        return None
-    features = graph.head.inputs[0]
-    tail = graph.nodes[graph.nodes.index(graph.head) :]
-    if not all(isinstance(node.op, ops.Affine) for node in tail[1:]):
-        return None
-    flatten = Node("(features)", ops.Flatten(), (IMAGES,))
-    return Graph(
-        (graph.shapes[features][0], 1, 1), (flatten, *redirected(tail, features, flatten.name))
+def starts_with_head(job: Job, graph: Graph) -> bool:
+    """Whether the run has given weights, and a linear layer whose place a new head can take."""
+    if graph.head is None and job.options.fine_tune in ("head", "last"):
+        raise UsageError(
+            f"--fine-tune {job.options.fine_tune} needs a builder model that has a linear layer."
+        )
+    if not job.weights or graph.head is None:
+        return False
+    (width,) = graph.input_shapes(graph.head)[0]
+    fits = min(width, len(job.data.train)) <= LARGEST_RIDGE
+    return fits or job.options.fine_tune in ("head", "last")
+
+
+def held_out_rows(data: PreparedData, seed: int) -> Mask:
+    """The training images on which a step is judged, where the data has no validation split."""
+    held, new = np.zeros(len(data.train), np.bool_), np.flatnonzero(~data.train_seen_by_parent)
+    if not data.validation and len(new) >= calibration.LEAST_IMAGES:
+        wanted = min(HELD_OUT_SHARE * len(data.train), MOST_VALIDATION)
+        count = max(2, round(len(new) / wanted))
+        held[new] = folds(data.train.labels[new], data.train.groups[new], count, seed) == 0
+    return held if held.sum() < len(held) - 1 else np.zeros_like(held)
+
+
+def with_held_out(job: Job) -> Job:
+    """The job that a step trains on."""
+    data, held = job.data, held_out_rows(job.data, job.options.seed)
+    if not held.any():
+        return job
+    train, seen = data.train.subset(~held), data.train_seen_by_parent[~held]
+    validation = data.train.subset(held)
+    return replace(
+        job, data=replace(data, train=train, validation=validation, train_seen_by_parent=seen)
     )
 
 
-def fit_head(
-    head: Graph, features: Logits, labels: Indices, balance: bool, seed: int
-) -> tuple[Weights, list[StepMetrics]]:
-    """Regularised logistic regression, as a static program like any other training."""
-    linear = head.nodes[1]
-    weight, bias = f"{linear.name}.weight", f"{linear.name}.bias"
-    # On centred features of one overall size, one rate suits every network.
-    centre = features.mean(axis=0) * (bias in head.parameters)
-    size = np.float32(max(float((features - centre).std()), 1e-12))
-    standard = ((features - centre) / size)[:, :, None, None]
-    gain = np.prod([abs(n.op.scale[0]) for n in head.nodes if isinstance(n.op, ops.Affine)])
-    zeros = {name: np.zeros(p.shape, np.float32) for name, p in head.parameters.items()}
-    batch_size = min(BATCH_SIZE, len(labels))
-    random = np.random.default_rng(seed)
-    rows = np.arange(len(labels))
-    rows = balanced(rows, labels) if balance else rows
-    epochs = max(EPOCHS, -(-LEAST_STEPS * batch_size // len(rows)))
-    order = np.concatenate([random.permutation(rows) for _ in range(epochs)])
-    steps, history = len(order) // batch_size, []
-    # Gradient descent from zero that stops after a set distance is much like a ridge penalty.
-    distance = DISTANCE * np.sqrt(len(labels) * head.shapes[linear.name][0])
-    pace = min(2 * distance * (1 - MOMENTUM) / steps, LARGEST_PACE)
-    rate = float(pace / features.shape[1] / gain**2)
-    train_step = TrainStep(head, zeros, Objective(SGD(rate, MOMENTUM)), batch_size)
-    for step in range(steps):
-        batch = order[step * batch_size : (step + 1) * batch_size]
-        train_step.step(standard[batch], labels[batch], step, factor := 1 - step / steps)
-        if (step + 1) % (steps // 100) == 0:
-            loss, correct, count = train_step.take_totals()
-            done = (step + 1) / steps
-            history.append(
-                StepMetrics(step + 1, done, loss / count, correct / count, rate * factor)
-            )
+def next_step(
+    job: Job, context: WorkerContext, graph: Graph, done: Layers, score: float | None
+) -> Step | None:
+    """What to train after `done`, whose held-out score is given. The run is told why not."""
+    asked = job.options.fine_tune or "auto"
+    if done in ("all", asked):
+        return None
+    ends = section_ends(graph)
+    # The last third of the work, in the network's last stages.
+    frozen = tuple(node.name for node in graph.up_to(ends[-2]).nodes) if ends else ()
+    last = asked == "last" or (asked == "auto" and done == "head" and bool(frozen))
+    step = Step("last", frozen) if last else Step("all", ())
+    reason = _reason_to_stop(job, context, freeze(graph, set(step.frozen)), score)
+    if context.group.any(reason is not None):
+        forcing = "" if asked != "auto" else f" --fine-tune {step.layers} would do so."
+        context.tell(f"Not training {IN_WORDS[step.layers]}, because {reason}.{forcing}")
+        return None
+    return step
 
-    fitted = train_step.weights()
-    fitted[weight] = fitted[weight] / size
-    if bias in fitted:
-        fitted[bias] = fitted[bias] - fitted[weight] @ centre
-    return fitted, history
+
+def is_forced(options: TrainOptions) -> bool:
+    """Whether the user has named the layers to train."""
+    return options.fine_tune not in (None, "auto")
+
+
+def plan_step(step: Step, job: Job, context: WorkerContext, graph: Graph, weights: Weights) -> Plan:
+    context.tell(f"Going on to train {IN_WORDS[step.layers]}. --fine-tune head would stop here.")
+    if not job.options.epochs and not is_forced(job.options):  # A later step may need time too.
+        epochs = recipes.default_epochs(len(job.data.train), fine_tuning=True)
+        job = replace(job, options=structs.replace(job.options, epochs=epochs))
+    plan = recipes.make_plan(job, freeze(graph, set(step.frozen)), weights, context)
+    return structs.replace(plan, layers=step.layers, frozen=step.frozen)
+
+
+def _reason_to_stop(
+    job: Job, context: WorkerContext, graph: Graph, score: float | None
+) -> str | None:
+    options, count = job.options, len(job.data.train)
+    work = step_work(graph)
+    speedup = 1 if context.place == "cpu" else GPU_SPEEDUP
+    if options.time:
+        left = options.time - (time.time() - context.started)
+        scoring = (len(job.data.test) + count * HELD_OUT_SHARE) * graph.total_multiplications
+        if left < (LEAST_EPOCHS * count * work + scoring) / TRAINING_EFFICIENCY / forward_speed(
+            options, context.place != "cpu"
+        ):
+            return "too little of --time is left"
+    if is_forced(options) or options.epochs:
+        return None
+    if score is None:
+        return "there are no new images to check it on"
+    if 1 - score < LEAST_ERROR:
+        return "there are too few mistakes left to learn from"
+    epochs = recipes.default_epochs(count, fine_tuning=True)
+    if not options.time and epochs * work > (1 - score) * WORK_PER_MISTAKE * speedup:
+        return "it would take long, and there is little to gain"
+    return None

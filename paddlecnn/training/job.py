@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.backend.runtime import settings
 from paddlecnn.data.prepare import PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.registry.models import LayerFactory
-from paddlecnn.results import Evaluation, History
+from paddlecnn.results import Accuracy, Evaluation, History
 from paddlecnn.tasks import SINGLE_LABEL, Task
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.events import Listener
@@ -36,6 +37,8 @@ class Job:
     tutorial: Tutorial | None = None
     factory: LayerFactory | None = None
     resumed: bool = False
+    data_name: str = "arrays"
+    """The set's name, or the last part of its path."""
     task: Task = SINGLE_LABEL
 
 
@@ -51,6 +54,13 @@ class WorkerContext:
     started: float
     """When this command began, by `time.time`."""
 
+    def describe(self) -> dict[str, Any]:
+        """Where the model was trained, for its provenance."""
+        from paddlecnn.backend.runtime.versions import VERSION
+
+        ranks, threads = self.group.size, settings.current.threads
+        return {"paddle": VERSION, "place": self.place, "processes": ranks, "threads": threads}
+
 
 @dataclass(frozen=True)
 class TrainedModel:
@@ -58,16 +68,18 @@ class TrainedModel:
     weights: Weights
     temperature: float
     history: History
+    seconds: float
     test: Evaluation
+    without_look_alikes: Accuracy | None
+    """Only if some, but not all, of the test images have a relative among the training images."""
     single_view_accuracy: float
     validation_accuracy: float | None
+    cross_validation: Accuracy | None
+    """Only if the model is the one that was cross-validated: a head on frozen features."""
+    caveats: list[str]
     choices: dict[str, str]
     """The recipe's choices, in words."""
     environment: dict[str, Any]
-
-    @property
-    def seconds(self) -> float:
-        return self.history.epochs[-1].seconds
 
 
 def training_sample(data: PreparedData) -> NDArray[np.uint8]:

@@ -5,6 +5,7 @@ from contextlib import suppress
 from math import prod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paddlecnn.backend.cpu.micro_batches import MOST_REPLICAS
 from paddlecnn.backend.forward import Forward
@@ -118,18 +119,17 @@ def measure_speed(
 def _wanted_lowering(job: Job, context: WorkerContext) -> LoweringName:
     place, precision, lowering = context.place, job.options.precision, job.options.lowering
     if place == "cpu":
-        return lowering
+        return "bfloat16" if precision == "bfloat16" and not job.factory else lowering
     if job.factory and precision == "float16":
         raise UsageError("An nn.Layer trains in float32, so leave out --precision float16.")
     half = has_tensor_cores(place) if precision == "auto" else precision == "float16"
     return "mixed" if half and lowering != "plain" and not job.factory else lowering
 
 
-def check_features(job: Job, place: str, body: Graph, weights: Weights) -> None:
+def check_features(images: NDArray[np.uint8], place: str, body: Graph, weights: Weights) -> None:
     """For frozen layers, of which only the forward pass runs."""
     if place == "cpu":
         return
-    images = job.data.train.take(slice(4))
     found, expected = (Forward(body, weights, at, "plain")(images) for at in (place, "cpu"))
     if not np.linalg.norm(found - expected) <= 0.01 * np.linalg.norm(expected):
         raise PaddleCNNError(

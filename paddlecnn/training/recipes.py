@@ -86,7 +86,7 @@ def auto_plan(
     fine_tuning = bool(options.pretrained or options.init)
     epochs = options.epochs or (None if options.time else default_epochs(count, fine_tuning))
     # With --time, this sizes the batch and the learning rates. The clock runs the schedule.
-    speed = images_per_second or _guessed_speed(graph)
+    speed = images_per_second or guessed_speed(graph)
     expected = options.time * speed / count if options.time else float("inf")
     expected = min(expected, epochs or expected)
     size = min(options.batch_size or _batch_size(graph, count * expected), count)
@@ -113,9 +113,9 @@ def auto_plan(
 
 
 def default_epochs(images: int, fine_tuning: bool = False) -> int:
-    """1,400 over the square root of the image count, from 3 to 60; a quarter to fine-tune."""
+    """1,400 over the square root of the image count, from 3 to 60; an eighth to fine-tune."""
     epochs = np.clip(1400 / sqrt(images), 3, 60)
-    return max(2, round(epochs / 4)) if fine_tuning else round(epochs)
+    return max(2, round(epochs / 8)) if fine_tuning else round(epochs)
 
 
 def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
@@ -125,7 +125,7 @@ def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
     return bool(counts.max() >= SKEWED * counts.min())
 
 
-def _guessed_speed(graph: Graph) -> float:
+def guessed_speed(graph: Graph) -> float:
     """Images a second on a small CPU, for use until the speed is measured."""
     work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
     return 1e11 / max(work, 1e6)

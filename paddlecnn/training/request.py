@@ -1,5 +1,6 @@
 """Turns the arguments of `train` into a job: the data, the network and the given weights."""
 
+import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
+from paddlecnn.data.appearance import appearance
 from paddlecnn.data.dataset import Dataset, dataset_from_arrays
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.images.decoding import Preprocessing
@@ -21,10 +23,11 @@ from paddlecnn.registry.datasets import LoadedReader, find_reader
 from paddlecnn.registry.models import LoadedModel, factory_for, load_model
 from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import ModelRecord, read_model
-from paddlecnn.store.pretrained import find_pretrained, load_pretrained
+from paddlecnn.store.pretrained import DownloadError, find_pretrained, load_pretrained
+from paddlecnn.system import quoted
+from paddlecnn.training import defaults
 from paddlecnn.training.checkpoint import Checkpoint
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.inputs import choose_input, has_colour
 from paddlecnn.training.job import Job, training_sample
 
 ModelArgument = str | Callable[..., Any] | None
@@ -68,7 +71,7 @@ class Request:
         self.options, self.checkpoint = options, checkpoint
         self.model: LoadedModel | None = None
         self.source: LoadedReader | Dataset | None = None
-        if not (checkpoint or options.init):
+        if not checkpoint:
             with problems.noted():
                 self.model = self._load_model(model)
         with problems.noted():
@@ -77,21 +80,35 @@ class Request:
             self.source = self._find_data(data)
 
     def job(self, notify: Notify) -> Job:
-        source, options = self.source, self.options
-        if isinstance(source, LoadedReader):
-            options = replace(options, data=source.spec)
-            source = source.read()
-        assert source
+        dataset, options, name = self.source, self.options, "arrays"
+        if isinstance(dataset, LoadedReader):
+            options = replace(options, data=dataset.spec)
+            name = dataset.path.resolve().name if dataset.path else dataset.name
+            dataset = dataset.read()
+        assert dataset
         if self.checkpoint:
-            return _job_from_checkpoint(self.checkpoint, source, options, notify)
-        if self.start:
-            return _job_from_directory(*self.start, source, options, notify)
-        assert self.model
-        return _job_for_model(self.model, source, options, notify)
+            job = _job_from_checkpoint(self.checkpoint, dataset, options, notify)
+        elif self.start:
+            job = _job_from_directory(*self.start, dataset, options, notify)
+        else:
+            job = _job_for_model(self.model, dataset, options, notify)
+        return dataclasses.replace(job, data_name=name)
 
-    def _load_model(self, model: ModelArgument) -> LoadedModel:
+    def _load_model(self, model: ModelArgument) -> LoadedModel | None:
+        """None if the network comes from --init, or will be chosen once the data is read."""
+        options = self.options
+        if options.init:
+            return None
         if model is None:
-            raise UsageError("Choose a network with --model; `paddlecnn models` lists them.")
+            if options.model_options or options.recipe == "tutorial":
+                raise UsageError(
+                    "-M and --recipe tutorial need a network. Name it with --model."
+                )
+            if options.weights_file:
+                find_pretrained(None, options.weights_file)
+            return None
+        if options.fine_tune and not options.pretrained:
+            raise UsageError("--fine-tune needs weights to start from: add --pretrained or --init.")
         loaded = load_model(model, self.options.model_options)
         if self.options.recipe == "tutorial" and not loaded.info.tutorial:
             raise UsageError(f"{loaded.name} comes from no tutorial, so leave out --recipe.")
@@ -107,24 +124,50 @@ class Request:
                 raise UsageError("This run began on arrays, so give the same `data` to resume it.")
         if data is None and self.options.init:
             raise UsageError("--init needs --data, the images to go on training with.")
+        if data is None and not self.model and not self.options.model:
+            raise UsageError("Give --data, a folder of images or a name from `paddlecnn datasets`.")
         if data is None:
             data = self.model.info.data if self.model else ModelInfo.data
         if isinstance(data, str | Path):
             return find_reader(data, self.options.data_options)
-        return data if isinstance(data, Dataset) else dataset_from_arrays(data)
+        dataset = data if isinstance(data, Dataset) else dataset_from_arrays(data)
+        if given := self.options.data_options:
+            if given.keys() != {"group"}:
+                raise UsageError("For data in memory, the only data option is 'group'.")
+            origin = dataclasses.replace(
+                dataset.origin, options={**dataset.origin.options, **given}
+            )
+            return dataclasses.replace(dataset, origin=origin)
+        return dataset
 
 
 def _job_for_model(
-    model: LoadedModel, dataset: Dataset, options: TrainOptions, notify: Notify
+    model: LoadedModel | None, dataset: Dataset, options: TrainOptions, notify: Notify
 ) -> Job:
-    tutorial = model.info.tutorial if options.recipe == "tutorial" else None
     check_trainable(dataset)
-    shape = options.input or choose_input(model, dataset, bool(options.pretrained))
+    looks, chosen = appearance(dataset), model is None
+    if model is None:
+        options = defaults.choose_model(dataset, looks, options, notify)
+        model = load_model(options.model or "")
+    options = replace(options, validation=defaults.choose_validation(dataset, options))
+    tutorial = model.info.tutorial if options.recipe == "tutorial" else None
+    shape = options.input or defaults.choose_input(model, dataset, looks, bool(options.pretrained))
+    if options.pretrained and not options.input:
+        shape = defaults.shrink_to_time(model, shape, dataset, options, notify)
+    model = defaults.size_to_time(model, shape, dataset, options, notify)
     graph = model.build(shape, len(dataset.classes))
     check_graph(graph)
     weights = {}
     if options.pretrained:
-        weights = load_pretrained(model.info.pretrained, options.weights_file, graph)
+        try:
+            weights = load_pretrained(model.info.pretrained, options.weights_file, graph, notify)
+        except DownloadError as error:
+            if not chosen:
+                raise
+            raise DownloadError(
+                f"{error}\nThis command needs no download, but its model is less accurate:\n"
+                f"  paddlecnn train --model speednet --data {quoted(options.data or 'DATA')}"
+            ) from None
         if graph.head:  # It was made for other classes, even if there are as many.
             weights = _without_head(weights, graph)
 
@@ -162,7 +205,7 @@ def _job_from_directory(
         notify(f"The classes differ from those of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
     data = _prepare(dataset, preprocessing, options, notify, parent=record.data)
-    if preprocessing.input[0] == 1 and has_colour(dataset):
+    if preprocessing.input[0] == 1 and (looks := appearance(dataset)) and looks.has_colour:
         notify(
             f"{options.init} takes grey images, so these lose their colour. "
             "To use it, train with --model in place of --init."

@@ -2,20 +2,24 @@
 
 import math
 import time
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 import numpy as np
 
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.data.batches import Batching
-from paddlecnn.results import History
+from paddlecnn.graph.graph import Graph
+from paddlecnn.results import Accuracy, History
 from paddlecnn.training.config import Count, Positive
 from paddlecnn.training.events import Progress, duration
 from paddlecnn.training.job import Job, WorkerContext
 
 PROGRESS_SECONDS = 0.2
 CURVE_POINTS = 400
+
+Layers = Literal["head", "last", "all"]
+"""The steps of fine-tuning, by the layers that train."""
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,6 +37,12 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     """Whether an earlier epoch that validates clearly better is kept in place of the last."""
     calibrate: bool = True
     patience: Count | None = None
+    layers: Layers | None = None
+    """Set if this plan is one step of fine-tuning."""
+    frozen: tuple[str, ...] = ()
+    """The nodes that this step does not train."""
+    first_epoch: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """The epochs of earlier steps."""
 
     def lr_factor(self, step: int, done: float) -> float:
         """What every learning rate is multiplied by, when this share of the run is done."""
@@ -52,6 +62,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         if count := sum(isinstance(rule, Muon) for rule in objective.rules.values()):
             name = f"Muon on {count} weight{'s' if count > 1 else ''}, {name} on the rest"
         facts = {
+            "fine-tune": self.layers or "",
             "epochs": str(self.epochs or "as many as fit"),
             "time": f"{self.seconds:g} s" if self.seconds else "",
             "batch size": str(self.batching.size),
@@ -78,15 +89,38 @@ class Position(msgspec.Struct, kw_only=True):
     best_epoch: int = 0
     loss_scale: Positive | None = None
     """Where mixed precision has found it."""
+    kept: Layers | None = None
+    """The last step of fine-tuning that was kept."""
+    features: str = ""
+    """What the head of a fine-tuned model reads, in words."""
+    cross_validation: Accuracy | None = None
+    """Of the head on frozen features."""
+
+
+def step_work(graph: Graph) -> int:
+    """The multiplications for training on one image. A layer that learns has three products."""
+    return sum(
+        graph.multiplications(n) * (3 if n.name in graph.learning else 1) for n in graph.nodes
+    )
+
+
+def writing_seconds(graph: Graph) -> float:
+    """What --time keeps back for writing the model directory."""
+    return 1.2 + 7e-8 * sum(parameter.size for parameter in graph.parameters.values())
 
 
 class Clock:
     """Moves a position on, by steps or by time, and tells of the progress."""
 
-    def __init__(self, plan: Plan, position: Position, job: Job, context: WorkerContext) -> None:
+    def __init__(
+        self, plan: Plan, position: Position, job: Job, context: WorkerContext, graph: Graph
+    ) -> None:
         self.plan, self.position, self.job, self.context = plan, position, job, context
         self._steps_per_epoch = plan.batching.steps_per_epoch(len(job.data.train))
         self._steps = (plan.epochs or math.inf) * self._steps_per_epoch
+        self._first_step = plan.first_epoch * self._steps_per_epoch
+        self._forward_share = max(graph.total_multiplications, 1) / max(step_work(graph), 3)
+        self._writing_seconds = writing_seconds(graph)
         self._origin = context.started - position.seconds
         self._steps_timed = -1  # The first step builds the program too, so it does not count.
         self._step_seconds = 0.0
@@ -94,12 +128,12 @@ class Clock:
 
     @property
     def lr_factor(self) -> float:
-        return self.plan.lr_factor(self.position.step, self.position.done)
+        return self.plan.lr_factor(self._steps_done, self.position.done)
 
     @property
     def curve_interval(self) -> int:
         """The steps between two points of the loss curve."""
-        expected = self.position.step / self.position.done if self.position.done else 0
+        expected = self._steps_done / self.position.done if self.position.done else 0
         least = 1 if self.context.place == "cpu" else 10  # Reading the totals makes a GPU wait.
         return max(least, min(round(expected / CURVE_POINTS), 200))
 
@@ -115,7 +149,7 @@ class Clock:
         if self._steps_timed:
             weight = max(1 / self._steps_timed, 0.02)
             self._step_seconds += weight * (step_seconds - self._step_seconds)
-        done = position.step / self._steps
+        done = self._steps_done / self._steps
         if self.plan.seconds:
             # This step covers its share of what remains, which holds however the speed varies.
             spent, left = self._step_seconds, self.plan.seconds - now - self._closing_seconds()
@@ -128,7 +162,7 @@ class Clock:
         too_soon = self._steps_timed < 3 or time.time() < self._told_at + PROGRESS_SECONDS
         if too_soon or not steps or not self._step_seconds:
             return
-        left = (self._steps - position.step) * self._step_seconds + self._closing_seconds()
+        left = (self._steps - self._steps_done) * self._step_seconds + self._closing_seconds()
         if self.plan.seconds:
             left = min(left, max(0, self.plan.seconds - position.seconds))
         if self._told_at == -math.inf:
@@ -139,8 +173,15 @@ class Clock:
         speed = self.plan.batching.size / self._step_seconds
         self.context.tell(Progress(position.done, speed, left, epoch, loss, accuracy))
 
+    @property
+    def _steps_done(self) -> int:
+        return self.position.step - self._first_step
+
     def _closing_seconds(self) -> float:
-        """The last evaluations, at about a third of training's cost, and the writing of files."""
+        """The last evaluations, and the writing of files."""
         images = len(self.job.data.test) + 2 * len(self.job.data.validation or ())
         images *= 1 + self.job.options.mirror_views
-        return 1.2 + self._step_seconds * images / self.plan.batching.size / 3
+        return (
+            self._writing_seconds
+            + self._step_seconds * self._forward_share * images / self.plan.batching.size
+        )

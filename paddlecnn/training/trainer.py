@@ -11,19 +11,22 @@ from safetensors import numpy as safetensors
 
 from paddlecnn.backend.lowering import nn_layer
 from paddlecnn.backend.runtime import settings
-from paddlecnn.backend.runtime.versions import VERSION
 from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.data.batches import Batches
+from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.parallel import prefetched
+from paddlecnn.data.prepare import PreparedData
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.ops import format_shape
 from paddlecnn.graph.weights import Defaults, initial_weights
-from paddlecnn.results import EpochMetrics, StepMetrics
-from paddlecnn.training import checkpoint, finetune, preflight, recipes
+from paddlecnn.results import EpochMetrics, Evaluation, StepMetrics
+from paddlecnn.tasks import Floats
+from paddlecnn.training import calibration, checkpoint, finetune, preflight, recipes
 from paddlecnn.training.checkpoint import BEST, Checkpoint, SaveTimer
-from paddlecnn.training.evaluate import Evaluator, Logits, clearly_better, fit_temperature
+from paddlecnn.training.evaluate import Evaluator, standard_error
 from paddlecnn.training.events import Diverged, Stopped
+from paddlecnn.training.frozen import FrozenModel
 from paddlecnn.training.job import Job, TrainedModel, WorkerContext, training_sample
 from paddlecnn.training.schedule import Clock, Position
 
@@ -34,47 +37,38 @@ class Trainer:
         self.context, self.group, self.tell = context, context.group, context.tell
 
     def train(self) -> TrainedModel:
-        """The whole run: set up, train the epochs, choose the weights, and finish."""
+        """The whole run. With given weights, it fits a head, and then may fine-tune in steps."""
         preflight.check_memory(self.job.graph, 2, self.context)  # Before its weights are drawn.
-        run, tensors = self._resume() if self.job.resumed else self._start()
+        self.run, self.tensors = self._resume() if self.job.resumed else self._start()
+        graph = self.run.graph
         self.tell(
-            f"Model: {run.origin['model']}, {run.graph.trainable_count:,} parameters, "
-            f"input {format_shape(run.graph.input)}."
+            f"Model: {self.run.origin['model']}, {graph.trainable_count:,} parameters, "
+            f"input {format_shape(graph.input)}."
         )
-        preflight.check_disk(run.graph, self.context)
-        self.evaluator = Evaluator(self.job, run.graph, self.context)
-        if not self.job.resumed and (head := finetune.head_to_fit(self.job, run.graph)):
-            if frozen := finetune.fit_frozen(head, run, tensors, self.evaluator):
-                return self._finish(run, tensors, 1, *frozen, {"fine-tune": "head"})
-            run = replace(run, plan=recipes.make_plan(self.job, run.graph, tensors, self.context))
-            if run.position.best_score is not None:  # The head alone is the score to beat.
-                tensors |= {name + BEST: value for name, value in tensors.items()}
-        run, tensors = self._from_leader(run, tensors)
-        choices = run.plan.describe()
-        self.tell(f"Recipe {self.options.recipe}: {'; '.join(map(' '.join, choices.items()))}.")
-        self._set_up(run, tensors)
-        del tensors  # The training step has its own copy.
-        self._train_epochs()
-        weights, epoch = self._choose_weights()
-        del self.train_step  # The test needs the memory more.
-        views, validation = self.options.mirror_views, None
-        if self.data.validation:
-            validation = self.evaluator.logits(weights, self.data.validation, views)
-        test = self.evaluator.logits(weights, self.data.test, views)
-        return self._finish(run, weights, epoch, validation, test, choices)
+        preflight.check_disk(graph, self.context)
+        self.saves = SaveTimer(self.context.started, graph)
+        self.frozen: FrozenModel | None = None
+        has_epochs = self.run.plan is not None or self._fit_head()
+        while has_epochs:
+            self._set_up_epochs()
+            self._train_epochs()
+            has_epochs = self._end_plan()
+        return self._finish()
 
     # Setting up
 
     def _start(self) -> tuple[Checkpoint, Weights]:
         job, (graph, weights) = self.job, self._initial_weights()
+        head_first = finetune.starts_with_head(job, graph)
         run = Checkpoint(
             options=job.options,
             origin=job.origin,
             preprocessing=job.data.preprocessing,
             data=job.data.record,
             graph=graph,
-            plan=recipes.make_plan(job, graph, weights, self.context),
+            plan=None if head_first else recipes.make_plan(job, graph, weights, self.context),
             position=Position(),
+            has_own_head=job.weights.keys() >= graph.parameters.keys(),
         )
         return run, weights
 
@@ -105,24 +99,94 @@ class Trainer:
             raise PaddleCNNError("The ranks differ in data, model or seed. Give each the same.")
         return leaders, safetensors.load(self.group.from_leader(safetensors.save(tensors)))
 
-    def _set_up(self, run: Checkpoint, tensors: Weights) -> None:
-        self.run, self.plan, self.position = run, run.plan, run.position
+    def _set_up_epochs(self) -> None:
+        self.run, tensors = self._from_leader(self.run, self.tensors)
+        self.tensors = {}  # The training step will have its own copy.
+        assert self.run.plan
+        self.plan, self.position = self.run.plan, self.run.position
+        choices = "; ".join(map(" ".join, self.plan.describe().items()))
+        self.tell(f"Recipe {self.options.recipe}: {choices}.")
+        job = finetune.with_held_out(self.job) if self.plan.layers else self.job
+        self.data, graph, size = job.data, self.run.training_graph, self.plan.batching.size
         self.best = {n.removesuffix(BEST): v for n, v in tensors.items() if n.endswith(BEST)}
         state = {name: value for name, value in tensors.items() if not name.endswith(BEST)}
-        objective, batching = run.plan.objective, run.plan.batching
-        preflight.check_memory(run.graph, batching.size, self.context)
-        weights = {name: state[name] for name in run.graph.parameters}
-        self.lowering = preflight.sound_lowering(
-            self.job, self.context, run.graph, weights, run.plan
-        )
+        preflight.check_memory(graph, size, self.context)
+        weights = {name: state[name] for name in graph.parameters}
+        self.lowering = preflight.sound_lowering(job, self.context, graph, weights, self.plan)
         self.train_step = TrainStep(
-            run.graph, state, objective, batching.size, place=self.context.place,
-            lowering=self.lowering, factory=self.job.factory, group=self.group,
-            loss_scale=run.position.loss_scale,
+            graph, state, self.plan.objective, size, place=self.context.place,
+            lowering=self.lowering, factory=job.factory, group=self.group,
+            loss_scale=self.position.loss_scale,
         )  # fmt: skip
-        self.batches = Batches(self.data.train, batching, self.options.seed)
-        self.clock = Clock(run.plan, run.position, self.job, self.context)
-        self.saves = SaveTimer(self.context.started)
+        self.evaluator = Evaluator(job, self.run.graph, self.context)
+        self.batches = Batches(self.data.train, self.plan.batching, self.options.seed)
+        self.clock = Clock(self.plan, self.position, job, self.context, graph)
+
+    # Fine-tuning
+
+    def _fit_head(self) -> bool:
+        """Put a head on the frozen layers. Returns whether a step of fine-tuning follows."""
+        self.tell("Computing the frozen layers' features, and fitting a head on them.")
+        self.position, graph = self.run.position, self.run.graph
+        frozen = FrozenModel(
+            self.job,
+            self.context,
+            graph,
+            self.tensors,
+            self.run.has_own_head,
+            self._save_features_phase,
+        )
+        graph, self.tensors = frozen.network()
+        self.frozen, self.run = frozen, replace(self.run, graph=graph)
+        position, self.evaluator = self.position, Evaluator(self.job, graph, self.context)
+        position.kept, position.features = "head", frozen.head.describe()
+        position.cross_validation = frozen.cross_validation
+        self.tell(f"The head reads {position.features}.")
+        if position.cross_validation:
+            self.tell(f"Cross-validated accuracy: {position.cross_validation}.")
+        overall = frozen.cross_validated(frozen.scored) if frozen.is_checked else None
+        step = self._next_step(overall)
+        if not step:
+            return False
+
+        # The step starts from a head that has not seen the images on which it is judged.
+        held, start = finetune.held_out_rows(self.data, self.options.seed), self.tensors
+        to_beat = None
+        if validation := self.data.validation:
+            to_beat = self.evaluator.evaluation(frozen.logits(validation)[:1], validation)
+        elif held.any():
+            to_beat, start = frozen.cross_validated(held), start | frozen.head_weights_from(~held)
+        frozen.extractor.release()
+        self._plan_step(step, start, to_beat)
+        return True
+
+    def _save_features_phase(self) -> None:
+        """The features so far are in the cache, so this checkpoint needs only the given weights."""
+        stopping = self.context.asked_to_stop()
+        if self.group.leads and (stopping or self.saves.is_due(self.position, epoch_over=False)):
+            with self.saves.saving():
+                checkpoint.write_checkpoint(self.context.out, self.run, self.tensors)
+        if stopping and self.group.leads:
+            raise Stopped("Stopped on request, while the frozen layers computed their features.")
+
+    def _next_step(self, evaluation: Evaluation | None) -> finetune.Step | None:
+        assert self.position.kept
+        score = self.evaluator.score(evaluation) if evaluation else None
+        return finetune.next_step(self.job, self.context, self.run.graph, self.position.kept, score)
+
+    def _plan_step(self, step: finetune.Step, start: Weights, to_beat: Evaluation | None) -> None:
+        """Plan to train from `start`. The present weights stay the best until they are beaten."""
+        position, job = self.position, finetune.with_held_out(self.job)
+        plan = finetune.plan_step(step, job, self.context, self.run.graph, start)
+        plan = replace(plan, first_epoch=len(position.history.epochs))
+        position.step = plan.first_epoch * plan.batching.steps_per_epoch(len(job.data.train))
+        position.done, best = 0.0, {}
+        if to_beat:
+            position.best_score, best = self.evaluator.score(to_beat), self.tensors
+            if not finetune.is_forced(self.options):
+                position.best_score += standard_error(position.best_score, to_beat.count)
+        self.run = replace(self.run, plan=plan)
+        self.tensors = start | {name + BEST: value for name, value in best.items()}
 
     # Training
 
@@ -151,7 +215,8 @@ class Trainer:
                     raise Stopped(f"Stopped on request, after step {position.step:,}.")
 
     def _out_of_patience(self) -> bool:
-        stale = len(self.position.history.epochs) - self.position.best_epoch
+        improved = max(self.position.best_epoch, self.plan.first_epoch)
+        stale = len(self.position.history.epochs) - improved
         if not self.plan.patience or stale < self.plan.patience:
             return False
         self.tell(f"Stopping early, because validation has not improved for {stale} epochs.")
@@ -220,48 +285,92 @@ class Trainer:
 
     # Finishing
 
+    def _end_plan(self) -> bool:
+        """Choose the weights to keep. Returns whether another step of fine-tuning follows."""
+        position, layers, validation = self.position, self.plan.layers, self.data.validation
+        self.tensors, position.best_epoch = self._choose_weights()
+        self.best = {}
+        del self.train_step  # The test needs the memory more.
+        if position.best_epoch <= self.plan.first_epoch:
+            self.tell("That step was not better on the held-out images, so it is dropped.")
+            return False
+        self.frozen, position.cross_validation, position.kept = None, None, layers
+        if not layers:
+            return False
+        evaluation = self.evaluator.evaluate(self.tensors, validation) if validation else None
+        if step := self._next_step(evaluation):
+            self._plan_step(step, self.tensors, evaluation)
+        return step is not None
+
     def _choose_weights(self) -> tuple[Weights, int]:
         """The last weights, unless earlier ones validated clearly better; and their epoch."""
         position, validation, last = self.position, self.data.validation, self.train_step.weights()
         epochs, best_score = len(position.history.epochs), position.best_score
-        chooses = (self.plan.keep_best and self.evaluator.can_choose) or self.plan.patience
-        if not chooses or not validation or best_score is None or position.best_epoch == epochs:
+        if not validation or best_score is None or position.best_epoch == epochs:
             return last, epochs
-        score = self.evaluator.score(self.evaluator.evaluate(last, validation))
-        if position.done >= 1 and not clearly_better(best_score, score, len(validation)):
+        improved = position.best_epoch > self.plan.first_epoch
+        if self.plan.layers and not improved and not finetune.is_forced(self.options):
+            return self.best, position.best_epoch
+        if not (self.plan.keep_best and self.evaluator.can_choose) and not self.plan.patience:
             return last, epochs
-        which = f"epoch {position.best_epoch}" if position.best_epoch else "the head alone"
-        self.tell(f"Keeping {which}, which validated best.")
+        gain = best_score - self.evaluator.score(self.evaluator.evaluate(last, validation))
+        if position.done >= 1 and gain <= standard_error(best_score, len(validation)):
+            return last, epochs
+        if improved:
+            self.tell(f"Keeping epoch {position.best_epoch}, which validated best.")
         return self.best, position.best_epoch
 
-    def _finish(
-        self,
-        run: Checkpoint,
-        weights: Weights,
-        epoch: int,
-        validation: Logits | None,
-        test: Logits,
-        choices: dict[str, str],
-    ) -> TrainedModel:
-        """Calibrate and score these weights, which are those of `epoch`, from their logits."""
-        data, evaluator, history = self.data, self.evaluator, run.position.history
-        temperature, validated = 1.0, None
-        if validation is not None and data.validation:
-            validated = evaluator.evaluation(validation[:1], data.validation).accuracy
-            if run.plan.calibrate and evaluator.can_choose:
-                temperature = fit_temperature(validation, data.validation.labels)
+    def _finish(self) -> TrainedModel:
+        """Calibrate the chosen weights, fit the rule for "unsure", and score the test images."""
+        position, plan, evaluator = self.position, self.run.plan, self.evaluator
+        head_only = position.kept == "head"  # Cross-validation has calibrated such a head.
+        data = self.job.data if head_only else self.data
+        temperature, validated, caveats = 1.0, None, data.caveats
+        if data.validation:
+            logits = self._logits(data.validation)
+            validated = evaluator.evaluation(logits[:1], data.validation).accuracy
+        if plan and plan.calibrate and not head_only:
+            if data.validation and len(data.validation) >= calibration.LEAST_IMAGES:
+                temperature, _ = calibration.fit_temperature(logits, data.validation.labels)
+            else:
+                caveats.append(calibration.NOT_CALIBRATED)
+        if self.frozen and len(self.frozen.images) < len(data.train):
+            caveats.append(
+                f"--time left room for only {len(self.frozen.images):,} of the "
+                f"{len(data.train):,} training images."
+            )
+        test = self._logits(data.test)
         single_view = evaluator.evaluation(test[:1], data.test).accuracy
-        if epoch:
-            kept = history.epochs[epoch - 1]
-            history.epochs[epoch - 1] = replace(kept, test_accuracy=single_view)
-        environment = {
-            "paddle": VERSION,
-            "place": self.context.place,
-            "processes": self.group.size,
-            "threads": settings.current.threads,
-        }
-        evaluation = evaluator.evaluation(test, data.test, temperature)
+        evaluation, clean = evaluator.evaluation(test, data.test, temperature), data.test_is_clean
+
+        seconds, epochs = position.seconds, position.history.epochs
+        if not epochs:
+            seconds = time.time() - self.context.started
+        if self.frozen and not epochs:
+            epochs.append(self.frozen.as_epoch(seconds, validated, single_view))
+        elif position.best_epoch:
+            kept = position.best_epoch - 1
+            epochs[kept] = replace(epochs[kept], test_accuracy=single_view)
+        choices = plan.describe() if plan and not head_only else {}
+        if position.kept:
+            choices |= {"fine-tune": position.kept, "features": position.features}
         return TrainedModel(
-            run.graph, weights, temperature, history, evaluation, single_view, validated, choices,
-            environment,
-        )  # fmt: skip
+            graph=self.run.graph,
+            weights=self.tensors,
+            temperature=temperature,
+            history=position.history,
+            seconds=seconds,
+            test=evaluation,
+            without_look_alikes=evaluation.subset(clean).estimate if 0 < clean.mean() < 1 else None,
+            single_view_accuracy=single_view,
+            validation_accuracy=validated,
+            cross_validation=position.cross_validation,
+            caveats=caveats,
+            choices=choices,
+            environment=self.context.describe(),
+        )
+
+    def _logits(self, images: ImageSet) -> Floats:
+        if self.frozen:  # This is quicker, and a second run finds the features in the cache.
+            return self.frozen.logits(images)
+        return self.evaluator.logits(self.tensors, images, self.options.mirror_views)

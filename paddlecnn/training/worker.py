@@ -96,6 +96,8 @@ def work(channel: Channel, rank: Rank, options: TrainOptions, out: Path, started
     place = choose_place(options.place, rank.card)
     if place == "cpu" and options.precision == "float16":
         raise UsageError("--precision float16 needs a GPU. On the CPU, give --precision auto.")
+    if place != "cpu" and options.precision == "bfloat16":
+        raise UsageError("--precision bfloat16 is for the CPU. On a GPU, give --precision auto.")
     channel.send(place)
     job, group = channel.receive(), ProcessGroup(rank, place)
     context = WorkerContext(

@@ -9,6 +9,12 @@ from paddlecnn.store.model_dir import write_model
 from paddlecnn.training.events import duration
 from paddlecnn.training.job import Job, TrainedModel
 
+STARTS = {
+    "init": "from an earlier model",
+    "pretrained": "from pretrained weights",
+    "scratch": "from scratch",
+}
+
 
 def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
     from paddlecnn.reports.run import write_run_reports
@@ -16,14 +22,20 @@ def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
     data, options = job.data, job.options
     facts = {
         "Model": f"{job.origin['model']}, {trained.graph.trainable_count:,} parameters",
-        "Data": f"{data.record.reader}, {len(data.train):,} training images",
+        "Start": STARTS[_start(job)],
+        "Data": f"{job.data_name}, {len(data.train):,} training images",
+        "Scored": f"{len(data.test):,} test images",
         "Recipe": f"{options.recipe}, seed {options.seed}",
         **{name.capitalize(): text for name, text in trained.choices.items()},
         "Training": f"{duration(trained.seconds)} on {trained.environment['place']}",
     }
+    if trained.cross_validation:
+        facts["Cross-validation"] = str(trained.cross_validation)
+    if clean := trained.without_look_alikes:
+        facts["Without look-alikes"] = str(clean)
     if options.mirror_views:
         facts["Views"] = f"mirrored too; {trained.single_view_accuracy:.1%} with a single view"
-    write_run_reports(out, trained.history, trained.test, facts)
+    write_run_reports(out, trained.history, trained.test, facts, trained.caveats)
 
 
 def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
@@ -34,8 +46,14 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
         "recipe": options.recipe,
         "choices": trained.choices,
         "seed": options.seed,
-        "start": "init" if options.init else "pretrained" if options.pretrained else "scratch",
+        "start": _start(job),
+        "data_name": job.data_name,
         "test_accuracy": trained.test.accuracy,
+        "test_count": trained.test.count,
+        "test_interval": trained.test.interval,
+        "cv_accuracy": trained.cross_validation.value if trained.cross_validation else None,
+        "train_seconds": round(trained.seconds, 1),
+        "caveats": trained.caveats,
         "paddlecnn": __version__,
         **trained.environment,
     }
@@ -52,6 +70,10 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
     )
     if options.data:
         locations.remember(data.record, options.data)
+
+
+def _start(job: Job) -> str:
+    return "init" if job.options.init else "pretrained" if job.options.pretrained else "scratch"
 
 
 def _without_folders(value: Any) -> Any:

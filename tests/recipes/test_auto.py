@@ -5,6 +5,7 @@ import pytest
 from training.tiny import labelled_images, splits, tiny, train_here
 
 from paddlecnn.backend.objective import Adam, Muon
+from paddlecnn.data.appearance import appearance
 from paddlecnn.data.augmentation import Augmentation
 from paddlecnn.data.dataset import dataset_from_arrays
 from paddlecnn.data.images.decoding import Preprocessing
@@ -14,8 +15,8 @@ from paddlecnn.registry.models import load_model
 from paddlecnn.store.files import write_tensors
 from paddlecnn.tasks import softmax
 from paddlecnn.training.config import parse_options
-from paddlecnn.training.evaluate import fit_temperature
-from paddlecnn.training.inputs import choose_input
+from paddlecnn.training.calibration import fit_temperature
+from paddlecnn.training.defaults import choose_input
 from paddlecnn.training.recipes import auto_plan, default_epochs, tutorial_plan
 
 
@@ -36,7 +37,7 @@ def plan_for(model, data, **options):
 
 def test_the_default_length_follows_its_rule():
     assert [default_epochs(n) for n in (40, 2000, 49_000, 10**6)] == [60, 31, 6, 3]
-    assert default_epochs(2000, fine_tuning=True) == 8
+    assert default_epochs(2000, fine_tuning=True) == 4
 
 
 def test_letters_are_never_mirrored_or_erased_unasked():
@@ -91,7 +92,7 @@ def test_the_tutorial_recipe_takes_muon_when_asked(tmp_path):
         ("vgg13", (28, 28), False, (1, 32, 32)),
         ("lenet5", (50, 40, 3), False, (3, 32, 32)),
         ("resnet18", (32, 32, 3), False, (3, 32, 32)),
-        ("resnet18", (28, 28), True, (1, 112, 112)),
+        ("resnet18", (28, 28), True, (1, 96, 96)),
         ("resnet18", (300, 400, 3), False, (3, 224, 224)),
         ("alexnet", (32, 32, 3), False, (3, 227, 227)),
     ],
@@ -99,7 +100,7 @@ def test_the_tutorial_recipe_takes_muon_when_asked(tmp_path):
 def test_the_input_suits_the_model_and_the_data(model, shape, pretrained, expected):
     images = np.random.default_rng(0).integers(0, 256, (6, *shape), np.uint8)
     dataset = dataset_from_arrays((images, np.arange(6) % 2))
-    assert choose_input(load_model(model), dataset, pretrained) == expected
+    assert choose_input(load_model(model), dataset, appearance(dataset), pretrained) == expected
 
 
 @pytest.mark.parametrize("temperature", [0.4, 3.0])
@@ -107,13 +108,14 @@ def test_the_temperature_is_recovered(temperature):
     random = np.random.default_rng(0)
     logits = random.normal(0, 2, (4000, 5)).astype(np.float32)
     labels = (softmax(logits).cumsum(axis=1) < random.random((4000, 1))).sum(axis=1)
-    assert fit_temperature(logits[None] * temperature, labels) == pytest.approx(temperature, 0.07)
+    found, _ = fit_temperature(logits[None] * temperature, labels)
+    assert found == pytest.approx(temperature, 0.07)
 
 
 def test_a_faultless_validation_split_does_not_make_the_model_certain():
     labels = np.arange(100) % 2
     logits = np.eye(2, dtype=np.float32)[labels]
-    confidence = softmax(logits / fit_temperature(logits[None], labels)).max()
+    confidence = softmax(logits / fit_temperature(logits[None], labels)[0]).max()
     assert 0.98 < confidence < 0.995
 
 

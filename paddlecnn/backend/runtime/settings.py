@@ -65,7 +65,9 @@ def keep_freed_memory() -> None:
 def mkl_kernels() -> str | None:
     """The kernels that Paddle's MKL must be told to use: on AMD it would choose its slowest."""
     vendor = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else platform.processor()
-    if "AuthenticAMD" not in vendor:
-        return None
+    return vector_instructions() if "AuthenticAMD" in vendor else None
+
+
+def vector_instructions() -> str | None:
     features = import_module("numpy._core._multiarray_umath").__cpu_features__
     return "AVX-512" if features["AVX512_SKX"] else "AVX2" if features["AVX2"] else None
