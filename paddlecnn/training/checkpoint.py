@@ -46,8 +46,8 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     plan: Plan | None
     """None until a run from given weights has fitted its head."""
     position: Position
-    has_own_head: bool = False
-    """Whether the given weights include a head for these classes."""
+    own_head_images: int = 0
+    """If the given weights include a head for these classes: how many images trained it."""
 
     @property
     def training_graph(self) -> Graph:

@@ -13,11 +13,11 @@ from paddlecnn.data.appearance import Appearance
 from paddlecnn.data.dataset import Dataset
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.prepare import LEAST_VALIDATION, SHARE
+from paddlecnn.graph.graph import Graph
 from paddlecnn.graph.ops import ShapeError
 from paddlecnn.registry.models import InputShape, LoadedModel, load_model
 from paddlecnn.system import usable_cores
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.recipes import guessed_speed
 
 PHOTO_MODEL, SMALL_IMAGE_MODEL = "convnext-tiny", "speednet"
 SMALL_SIDE = 64
@@ -136,6 +136,12 @@ def forward_speed(options: TrainOptions, on_gpu: bool) -> float:
     if on_gpu:
         return GPU_SPEEDUP * 2 * SPEED_PER_CORE["AVX-512"]
     return (options.threads or usable_cores()) * SPEED_PER_CORE[vector_instructions()]
+
+
+def guessed_speed(graph: Graph) -> float:
+    """Images a second on a small CPU, for use until the speed is measured."""
+    work = sum(graph.multiplications(n) + 50 * math.prod(graph.shapes[n.name]) for n in graph.nodes)
+    return 1e11 / max(work, 1e6)
 
 
 def _fits_time(model: LoadedModel, side: int, dataset: Dataset, options: TrainOptions) -> bool:

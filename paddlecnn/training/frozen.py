@@ -32,7 +32,7 @@ class FrozenModel:
         context: WorkerContext,
         graph: Graph,
         weights: Weights,
-        has_own_head: bool,
+        own_head_images: int,
         between_chunks: Callable[[], None],
     ) -> None:
         assert graph.head
@@ -58,8 +58,10 @@ class FrozenModel:
         new = ~data.train_seen_by_parent[self.rows]
         self.is_checked = bool(new.sum() >= min(calibration.LEAST_IMAGES, len(new)))
         self.scored = new if self.is_checked else np.ones_like(new)
-        parent = own_head(graph, weights, readout) if has_own_head else None
-        self.head = self.fitter.fit(self.scored, parent)
+        parent = own_head(graph, weights, readout) if own_head_images else None
+        # What that head learned from images that are not here must not be lost.
+        absent = max(own_head_images - int((~new).sum()), 0)
+        self.head = self.fitter.fit(self.scored, parent, absent / (absent + len(new)))
         self._given, self._head_name = weights, graph.head.name
 
     @property

@@ -29,7 +29,6 @@ MOST_IMAGES_FOR_GRIDS = 3000
 """Grids have many features, so beyond this the fit is slow. Fine-tuning learns position then."""
 LOGIT_SCALE = 8
 """Ridge regression's scores are near 0 and 1. This makes them about the size of logits."""
-PARENT_SHARES = (0.0, 0.25, 0.5, 0.75, 1.0)
 IN_WORDS: dict[Kind, str] = {
     "last": "the last stage",
     "inner": "inner stages",
@@ -95,10 +94,11 @@ class HeadFitter:
     def standardize(self, features: Floats) -> Floats:
         return np.asarray((features - self.mean) * self.scale, np.float32)
 
-    def fit(self, scored: Mask, parent: Linear | None = None) -> Head:
+    def fit(self, scored: Mask, parent: Linear | None = None, least_share: float = 0) -> Head:
         """The head with the least held-out loss on the `scored` images.
 
-        `parent` is the head of an earlier model for the same classes, on raw features.
+        `parent` is the head of an earlier model for the same classes, on raw features. The result
+        is a blend, in which that head has at least `least_share`.
         """
         present = set(self.readout.kinds.values())
         heads = (self._best_penalty(mix, scored) for mix in MIXES if mix.keys() <= present)
@@ -114,7 +114,7 @@ class HeadFitter:
                 held_out=_mixed(head.held_out, own_logits, share),
                 parent_share=share,
             )
-            for share in PARENT_SHARES
+            for share in np.linspace(least_share, 1, 5).tolist()
         )
         trials = ((*self._calibrate(blend.held_out, scored), blend) for blend in blends)
         temperature, _, head = min(trials, key=lambda trial: trial[1])

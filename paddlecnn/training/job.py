@@ -37,6 +37,8 @@ class Job:
     tutorial: Tutorial | None = None
     factory: LayerFactory | None = None
     resumed: bool = False
+    own_head_images: int = 0
+    """If the given weights include a head for these classes: how many images trained it."""
     data_name: str = "arrays"
     """The set's name, or the last part of its path."""
     task: Task = SINGLE_LABEL

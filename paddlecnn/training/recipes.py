@@ -12,6 +12,7 @@ from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.training.config import TrainOptions
+from paddlecnn.training.defaults import guessed_speed
 from paddlecnn.training.job import Job, WorkerContext
 from paddlecnn.training.learning_rates import choose_rules
 from paddlecnn.training.preflight import measure_speed
@@ -123,12 +124,6 @@ def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
         return options.balance
     counts = np.unique(data.train.labels, return_counts=True)[1]
     return bool(counts.max() >= SKEWED * counts.min())
-
-
-def guessed_speed(graph: Graph) -> float:
-    """Images a second on a small CPU, for use until the speed is measured."""
-    work = sum(graph.multiplications(n) + 50 * prod(graph.shapes[n.name]) for n in graph.nodes)
-    return 1e11 / max(work, 1e6)
 
 
 def _batch_size(graph: Graph, images_seen: float) -> int:

@@ -101,9 +101,7 @@ class Request:
             return None
         if model is None:
             if options.model_options or options.recipe == "tutorial":
-                raise UsageError(
-                    "-M and --recipe tutorial need a network. Name it with --model."
-                )
+                raise UsageError("-M and --recipe tutorial need a network. Name it with --model.")
             if options.weights_file:
                 find_pretrained(None, options.weights_file)
             return None
@@ -199,9 +197,10 @@ def _job_from_directory(
     origin = {key: record.provenance.get(key) for key in ("model", "model_options", "plugin")}
     if options.model and Path(options.model).name != origin["model"]:
         raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
-    graph = record.graph
+    graph, learned = record.graph, record.data.counts.get("train", 1)
     if tuple(dataset.classes) != record.classes:
         weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
+        learned = 0
         notify(f"The classes differ from those of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
     data = _prepare(dataset, preprocessing, options, notify, parent=record.data)
@@ -210,7 +209,9 @@ def _job_from_directory(
             f"{options.init} takes grey images, so these lose their colour. "
             "To use it, train with --model in place of --init."
         )
-    return Job(options, data, graph, origin, weights, factory=factory_for(graph))
+    return Job(
+        options, data, graph, origin, weights, factory=factory_for(graph), own_head_images=learned
+    )
 
 
 def _job_from_checkpoint(

@@ -15,7 +15,6 @@ from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.data.batches import Batches
 from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.parallel import prefetched
-from paddlecnn.data.prepare import PreparedData
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.ops import format_shape
@@ -68,7 +67,7 @@ class Trainer:
             graph=graph,
             plan=None if head_first else recipes.make_plan(job, graph, weights, self.context),
             position=Position(),
-            has_own_head=job.weights.keys() >= graph.parameters.keys(),
+            own_head_images=job.own_head_images,
         )
         return run, weights
 
@@ -133,7 +132,7 @@ class Trainer:
             self.context,
             graph,
             self.tensors,
-            self.run.has_own_head,
+            self.run.own_head_images,
             self._save_features_phase,
         )
         graph, self.tensors = frozen.network()

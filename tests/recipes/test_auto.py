@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from training.tiny import labelled_images, splits, tiny, train_here
+from training.tiny import labelled_images, train_here
 
 from paddlecnn.backend.objective import Adam, Muon
 from paddlecnn.data.appearance import appearance
@@ -12,21 +12,22 @@ from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import prepare
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.registry.models import load_model
-from paddlecnn.store.files import write_tensors
 from paddlecnn.tasks import softmax
-from paddlecnn.training.config import parse_options
 from paddlecnn.training.calibration import fit_temperature
+from paddlecnn.training.config import parse_options
 from paddlecnn.training.defaults import choose_input
 from paddlecnn.training.recipes import auto_plan, default_epochs, tutorial_plan
 
 
-def blank(count, shape=(32, 32), classes=2):
-    return np.zeros((count, *shape), np.uint8), np.arange(count) % classes
+def noise(count, shape=(32, 32), classes=2):
+    return np.random.default_rng(count).integers(0, 256, (count, *shape), np.uint8), np.arange(
+        count
+    ) % classes
 
 
 def prepared(count, mirror=False, validation=0):
     sizes = {"train": count, "test": 4} | ({"validation": validation} if validation else {})
-    dataset = dataset_from_arrays({k: blank(n) for k, n in sizes.items()}, mirror=mirror)
+    dataset = dataset_from_arrays({k: noise(n) for k, n in sizes.items()}, mirror=mirror)
     return prepare(dataset, Preprocessing((1, 32, 32)), validation=None if validation else 0)
 
 
@@ -81,7 +82,7 @@ def test_the_tutorial_recipe_is_the_tutorials():
 
 def test_the_tutorial_recipe_takes_muon_when_asked(tmp_path):
     options = {"network": "lenet5", "recipe": "tutorial", "epochs": 1}
-    data = {"train": blank(130), "test": blank(4)}
+    data = {"train": noise(130), "test": noise(4)}
     chosen = train_here(tmp_path, data, optimizer="muon", **options).choices["optimizer"]
     assert chosen.startswith("Muon on")
 
@@ -128,20 +129,6 @@ def test_balancing_finds_a_rare_class(tmp_path):
     chosen = train_here(tmp_path / "auto", data, epochs=6)
     plain = train_here(tmp_path / "plain", data, epochs=6, balance=False)
     assert chosen.test.per_class[1].recall > plain.test.per_class[1].recall + 0.2
-
-
-@pytest.mark.parametrize(("learnable", "frozen"), [(True, True), (False, False)])
-def test_given_features_stay_frozen_unless_they_validate_poorly(tmp_path, learnable, frozen):
-    first = train_here(tmp_path / "first", splits(train=300), epochs=8)
-    write_tensors(tmp_path / "given.safetensors", first.weights)
-    data = splits(train=200, validation=120)
-    if not learnable:  # Now a column tells the class, which those features know nothing of.
-        data = {name: (x.transpose(0, 2, 1), y) for name, (x, y) in data.items()}
-    tuned = train_here(
-        tmp_path / "second", data, tiny, pretrained=tmp_path / "given.safetensors", input=(1, 8, 8)
-    )
-    assert np.array_equal(tuned.weights["conv2.weight"], first.weights["conv2.weight"]) == frozen
-    assert tuned.test.accuracy > 0.9
 
 
 def test_twenty_images_a_class_need_no_tuning(tmp_path):

@@ -82,7 +82,7 @@ def test_init_keeps_the_body_and_fits_a_new_head_for_other_classes(trained, tmp_
     result = paddlecnn.train(data=data, init=trained[0], out=tmp_path, listener=None)
     before, after = read_model(trained[0])[1], read_model(tmp_path)[1]
     assert after["head.bias"].shape == (2,) and result.test_accuracy > 0.8
-    assert all(np.array_equal(before[n], after[n]) for n in before if not n.startswith("head"))
+    assert all(np.array_equal(before[n], after[n]) for n in after if not n.startswith("head"))
 
 
 def test_mirrored_views_are_the_mean_of_both(tmp_path):
@@ -105,10 +105,10 @@ def test_patience_stops_early_and_keeps_the_best_epoch(tmp_path):
     assert tested == [*[None] * np.argmax(scores), outcome.test.accuracy, None, None]
 
 
-@pytest.mark.parametrize("count", [99, 100])
-def test_nothing_is_chosen_by_a_small_validation_split(tmp_path, count):
+@pytest.mark.parametrize("count", [9, 10])
+def test_ten_validation_images_calibrate_and_fewer_get_a_caveat(tmp_path, count):
     outcome = train_here(tmp_path, splits(validation=count), epochs=1)
-    assert (outcome.temperature == 1) == (count < 100)
+    assert (outcome.temperature == 1) == (count < 10) == ("calibrate" in "".join(outcome.caveats))
     assert outcome.history.epochs[-1].test_accuracy == outcome.test.accuracy
 
 

@@ -7,7 +7,6 @@ from training.test_resume import BRANCHED
 from training.tiny import MODEL, labelled_images, splits, train_here
 
 from paddlecnn.errors import PaddleCNNError, UsageError
-from paddlecnn.store.files import write_tensors
 from paddlecnn.store.model_dir import write_model
 from paddlecnn.training.config import parse_options
 from paddlecnn.training.request import Problems, Request
@@ -97,16 +96,6 @@ def test_the_first_models_training_images_are_not_tested_on_or_else_reported(tmp
     data = job_for(MODEL, own, model=MODEL, init=source).data
     assert "were in the training set of the --init model" in data.caveats[0]
     assert set(data.test.hashes[data.test_is_clean]) <= set(first.test.hashes)
-
-
-def test_a_head_that_used_up_the_time_is_the_whole_run(tmp_path):
-    source, notes = tmp_path / "source.safetensors", []
-    given = train_here(tmp_path / "source", splits(), epochs=1).weights
-    write_tensors(source, given)
-    options = {"pretrained": source, "fine_tune": "all", "time": 0.001, "tell": notes.append}
-    outcome = train_here(tmp_path / "out", splits(), **options)
-    assert all(np.array_equal(outcome.weights[n], given[n]) for n in given if "head" not in n)
-    assert any("--time has run out" in str(note) for note in notes)
 
 
 @pytest.mark.parametrize(

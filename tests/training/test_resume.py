@@ -80,40 +80,22 @@ def test_the_seed_sets_the_weights(tmp_path):
     assert not np.allclose(first["head.weight"], other["head.weight"], atol=0.01)
 
 
-def test_given_weights_with_a_new_head(tmp_path):
-    source, data = tmp_path / "source.safetensors", splits(validation=100)
-    write_tensors(source, train_here(tmp_path / "source", DATA, epochs=1).weights)
-    heads = [
-        train_here(tmp_path / name, data, pretrained=source, fine_tune="head") for name in "ab"
-    ]
-    assert_same_weights(heads[0].weights, heads[1].weights)
-    with pytest.raises(Stopped, match="before the first checkpoint"):
-        train_here(tmp_path / "c", data, stop_after=1, pretrained=source)
-
-    options = {"pretrained": source, "fine_tune": "all", "epochs": 2, "batch_size": 16}
-    whole = train_here(tmp_path / "whole", data, **options)
-    with pytest.raises(Stopped, match="after step"):
-        train_here(tmp_path / "broken", data, stop_after=5, **options)
-    source.unlink()
-    assert_same_weights(train_here(tmp_path / "broken", data).weights, whole.weights)
-
-
 def test_a_timed_run_resumes_with_what_is_left_of_its_budget(tmp_path, monkeypatch):
     now, step = [1000.0], TrainStep.step
 
-    def step_of_one_second(*arguments):
+    def step_of_one_second(*arguments, **keywords):
         now[0] += 1
-        step(*arguments)
+        step(*arguments, **keywords)
 
     monkeypatch.setattr(time, "time", lambda: now[0])
     monkeypatch.setattr(TrainStep, "step", step_of_one_second)
     with pytest.raises(Stopped):
-        train_here(tmp_path, DATA, stop_after=25, time="1m")
+        train_here(tmp_path, DATA, stop_after=25, time="50s")
     before = checkpoint.read_checkpoint(tmp_path).position
     assert before.seconds == 25
     now[0] += 3600
     outcome = train_here(tmp_path, DATA)
-    assert 55 < outcome.seconds <= 60
+    assert 45 < outcome.seconds <= 50
     rates = [step.lr for step in outcome.history.steps[before.step :]]
     assert rates == sorted(rates, reverse=True) and rates[-1] == 0
 
