@@ -101,6 +101,7 @@ def cached(
             earlier = found or _newest(folder, name, preprocessing, notify)
             path = folder / f"{state}-{uuid.uuid4().hex[:8]}.pixels"
             found = _build(path, samples, stamps, preprocessing, earlier, notify)
+            del earlier  # Unmaps it, so that Windows can delete it.
             for old in folder.glob(f"{name}-*"):
                 with suppress(OSError):  # Windows keeps a file that another run has mapped.
                     if old.stat().st_mtime < time.time() - _GRACE_SECONDS:

@@ -5,6 +5,7 @@ from typing import Any
 import yaml
 
 from paddlecnn.data.images.decoding import Preprocessing
+from paddlecnn.data.images.scale import BYTE, UNIT
 from paddlecnn.store.model_dir import ModelRecord
 
 MODEL_NAME = "ResNet18"
@@ -23,7 +24,7 @@ def why_inexpressible(preprocessing: Preprocessing) -> str | None:
         return "can crop an image only to a square. Train with --fit stretch"
     if preprocessing.depth not in (None, 16):
         return f"cannot scale {preprocessing.depth}-bit images. Train on 8-bit copies of them"
-    if preprocessing.window:
+    if preprocessing.window not in (None, UNIT, BYTE):
         return "cannot scale float or signed images. Train on 8-bit copies of them"
     return None
 

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from paddlecnn.backend.runtime.devices import choose_place
 from paddlecnn.choices import Precision
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 from paddlecnn.graph.ops import format_shape
-from paddlecnn.inference.engine import Engine, Images, Probabilities
+from paddlecnn.inference.engine import Engine, Images, Probabilities, Runner
 from paddlecnn.inference.paddlex.config import read_config
 from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import FORMAT_VERSION, ModelRecord
@@ -31,22 +31,12 @@ class PaddleXEngine(Engine):
         self._folder, self._config = config_file.parent, read_config(config_file)
         shape = self._config.preprocessing.input
         check_graph(_opaque_graph(shape, classes=1))
-        program, place = _checked_program(self._folder), choose_place(place)
-        try:
-            from paddlecnn.backend.inference.predictor import Predictor
-
-            self._predictor = Predictor(program, place)
-            output = self._run(np.full((2, *shape), 128, np.uint8))
-        except PaddleCNNError:
-            raise
-        except Exception as error:  # Paddle raises many kinds, with pages of its own stack.
-            raise PaddleCNNError(
-                f"{program} does not run on {format_shape(shape)} images ({type(error).__name__}). "
-                f"It may be damaged, need a newer Paddle, or not belong with {config_file.name}."
-            ) from error
+        self._file = _checked_program(self._folder)
+        self._on_cpu, output = self._start("cpu")
+        self._sample_output = output
         if output.ndim != 2 or output.min() < 0 or not np.allclose(output.sum(1), 1, atol=1e-3):
             raise PaddleCNNError(
-                f"{program} does not give one probability for each class. paddlecnn opens only "
+                f"{self._file} does not give one probability for each class. paddlecnn opens only "
                 "single-label classifiers that were exported with their softmax."
             )
         classes = _class_names(self._config.labels, output.shape[1], config_file)
@@ -62,7 +52,20 @@ class PaddleXEngine(Engine):
             graph=_opaque_graph(shape, len(classes)),
         )
         super().__init__(self._folder, self.record, place, notify, precision)
-        self.saved = self._run
+
+    @cached_property
+    def saved(self) -> Runner:
+        if self.place == "cpu":
+            return self._on_cpu
+        on_card, output = self._start(self.place)
+        if np.allclose(output, self._sample_output, atol=1e-3):
+            return on_card
+        problem = f"{self._file} gives other answers on {self.place} than on the CPU."
+        if self._place != "auto":
+            raise PaddleCNNError(f"{problem} Run it with --place cpu.")
+        self._notify(f"{problem} Using the CPU.")
+        self.place = "cpu"
+        return self._on_cpu
 
     def weights(self) -> Weights:
         raise PaddleCNNError(
@@ -70,9 +73,27 @@ class PaddleXEngine(Engine):
             "`serve` can use. Give a folder that `paddlecnn train` wrote."
         )
 
-    def _run(self, images: Images) -> Probabilities:
-        pixels = images if images.dtype == np.uint8 else images * np.float32(255)
-        return self._predictor(pixels * self._config.scale + self._config.shift)
+    def _start(self, place: str) -> tuple[Runner, Probabilities]:
+        """What runs the program on a place, and its output for two generated images."""
+        from paddlecnn.backend.inference.predictor import Predictor
+        from paddlecnn.backend.inference.samples import sample_images
+
+        def run(images: Images) -> Probabilities:
+            pixels = images if images.dtype == np.uint8 else images * np.float32(255)
+            return predictor(pixels * self._config.scale + self._config.shift)
+
+        shape = self._config.preprocessing.input
+        try:
+            predictor = Predictor(self._file, place)
+            return run, run(sample_images(shape, 2))
+        except PaddleCNNError:
+            raise
+        except Exception as error:  # Paddle raises many kinds, with pages of its own stack.
+            raise PaddleCNNError(
+                f"{self._file} does not run on {format_shape(shape)} images on {place} "
+                f"({type(error).__name__}). It may be damaged, need a newer Paddle, or not belong "
+                "with the settings beside it."
+            ) from error
 
 
 def _opaque_graph(shape: tuple[int, int, int], classes: int) -> Graph:
