@@ -13,6 +13,7 @@ from paddlecnn.backend.runtime import onednn, settings
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.train_step import TrainStep
+from paddlecnn.graph import ops
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.weights import initial_weights
 
@@ -101,10 +102,12 @@ def test_winograds_matrices_are_exact_in_bfloat16(kernel, side):
             assert not (np.kron(matrix, matrix).astype("f4").view("u4") & 0xFFFF).any()
 
 
-def test_only_wide_products_are_in_half():
-    graph = verify.small_trial().graph
-    methods = lowering.TunedLowering(graph, Session(), True, verify.IMAGES, half=True).methods
-    assert [name for name, method in methods.items() if method.half] == ["conv4"]
+@pytest.mark.parametrize("kernel", [1, 3])
+@pytest.mark.parametrize(("width", "half"), [(16, False), (256, True)])
+def test_only_wide_products_are_in_half(kernel, width, half):
+    op, shape = ops.Conv((kernel, kernel), (1, 1), (kernel // 2,) * 2, width), (width, 16, 16)
+    assert conv.choose_method(op, shape, shape, (1, 1), 64, True, half=True).half == half
+    assert not conv.choose_method(op, shape, shape, (1, 1), 64, True).half
 
 
 def test_without_the_instructions_float32_runs_and_says_so(monkeypatch):

@@ -86,9 +86,9 @@ class Winograd(Tiled):
         inward = width * product_cost(height, down) + down * product_cost(width, across)
         outward = across * product_cost(down, rows)
         outward += blocks * product_cost(rows // blocks * across, rows // blocks * columns)
-        if self.half:  # Each transform is one product.
-            cutting, inward = cutting / 2, product_cost(height * width, self.points, half=True)
-            outward = product_cost(self.points, rows * columns, half=True)
+        if self.half:  # Each transform is one product, too short to gain from bfloat16.
+            cutting, inward = cutting / 2, product_cost(height * width, self.points)
+            outward = product_cost(self.points, rows * columns)
         outward += 0 if self.fits_pool else COPY * rows * columns
         moves = self.channels * (cutting + inward) + self.op.filters * outward
         return self.tiles * self.points * self.work_at_point(), self.tiles * moves
