@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from paddlecnn.backend.cpu import conv, lowering, micro_batches
+from paddlecnn.backend.cpu.ops.expansion import ExpansionNormalizer
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Objective
 from paddlecnn.backend.runtime import settings
@@ -217,6 +218,24 @@ def test_depthwise_on_whole_feature_maps(seed, monkeypatch):
 
     monkeypatch.setattr(lowering, "choose_method", choose)
     assert_agrees(graph_of(body, (3, *sides)), seed)
+
+
+@pytest.mark.parametrize(
+    ("threads", "offset", "frozen"), [(1, 0, False), (2, 9, False), (3, 0, True)]
+)
+def test_a_batch_norm_folded_into_an_expansion(threads, offset, frozen, monkeypatch):
+    def body(net, x):
+        x = net.conv(x, 4, 3, padding=1, trainable=not frozen) + offset
+        wide = net.batch_norm(net.conv(x, 24, 1, bias=False, trainable=not frozen))
+        return x + net.batch_norm(net.conv(net.silu(wide), 4, 1, bias=False))
+
+    folded, combine = set(), ExpansionNormalizer.combine
+    monkeypatch.setattr(
+        ExpansionNormalizer, "combine", lambda n, name: folded.add(name) or combine(n, name)
+    )
+    monkeypatch.setattr(settings.current, "threads", threads)
+    assert_agrees(graph_of(body), batch=7)
+    assert folded == {"batch_norm1"}
 
 
 def test_batch_norm_on_values_far_from_zero():

@@ -237,6 +237,13 @@ class Tape:
     def column_sums(self, x: Variable, factor: float = 1) -> Variable:
         return paddle.matmul(self.constant(np.full(x.shape[0], float(factor))), x)
 
+    def scale_rows(
+        self, x: Variable, factors: Variable, shifts: Variable | None = None
+    ) -> Variable:
+        """x * factors + shifts, with one factor and one shift for each row of a matrix."""
+        shifts = self.constant(np.zeros(x.shape[0])) if shifts is None else shifts
+        return reshaped(scale_channels(reshaped(x, 1, *x.shape), factors, shifts, "NCHW"), *x.shape)
+
     def scale_columns(self, x: Value, gain: Value, shift: Value | None = None) -> Value:
         """x * gain + shift, with one gain and one shift for each column."""
         rows, zeros = x.view(-1, gain.size), self.constant(np.zeros(gain.size))

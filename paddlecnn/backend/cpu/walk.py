@@ -14,6 +14,7 @@ from paddlecnn.backend.cpu.conv import Method
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.ops import arithmetic, pooling
 from paddlecnn.backend.cpu.ops.activations import activate
+from paddlecnn.backend.cpu.ops.expansion import ExpansionNormalizer, folding_pays
 from paddlecnn.backend.cpu.ops.normalization import (
     BatchNormalizer,
     layer_norm,
@@ -57,7 +58,8 @@ class Walk:
         self.maps: dict[tuple[str, int], FeatureMap] = {}
         self.slices: dict[str, list[Variable]] = {}
         self.filters: dict[str, Value] = {}
-        self.normalizers: dict[str, BatchNormalizer] = {}
+        self.normalizers: dict[str, BatchNormalizer | ExpansionNormalizer] = {}
+        self.expansions = {node.name for node in self.graph.nodes if self._is_expansion(node)}
         self.late_biases: dict[str, Value] = {}
 
     def lower(self) -> Lowered:
@@ -80,6 +82,13 @@ class Walk:
             return {name: found[p] for name, p in self.parameters.items() if p in found}
 
         return Lowered(output.variable, gradients)
+
+    def _is_expansion(self, node: Node) -> bool:
+        """Whether this is a convolution whose work the batch norm after it takes over."""
+        method, reader = self.methods.get(node.name), only_reader(self.graph, node)
+        if not (self.lowering.training and method and reader and reader.measures_batch):
+            return False
+        return folding_pays(method, min(self.replica.division.shares))
 
     def _sizes(self, name: str, images: int) -> list[int]:
         return sizes(images, self.counts[name])
@@ -115,15 +124,21 @@ class Walk:
         )
 
     def _measure(self, node: Node, part: int) -> FeatureMap:
-        assert isinstance(node.op, ops.BatchNorm)
         if part == 0:
-            each = [
-                n for share in self.replica.division.shares for n in self._sizes(node.name, share)
-            ]
-            normalizer = BatchNormalizer(self.tape, self.replica, node.op, self._own(node), each)
-            self.normalizers[node.name] = normalizer
+            self.normalizers[node.name] = self._normalizer(node)
         x = self._input(node.inputs[0], node, part).compact(self.tape)
         return x.holding(self.normalizers[node.name].measure(x.value))
+
+    def _normalizer(self, node: Node) -> BatchNormalizer | ExpansionNormalizer:
+        assert isinstance(node.op, ops.BatchNorm)
+        layer = self.tape, self.replica, node.op, self._own(node)
+        if (before := node.inputs[0]) in self.expansions:
+            weight = self.parameters[f"{before}.weight"]
+            return ExpansionNormalizer(*layer, self.methods[before], weight)
+        shares = self.replica.division.shares
+        return BatchNormalizer(
+            *layer, [n for share in shares for n in self._sizes(node.name, share)]
+        )
 
     def _lower(self, node: Node, part: int) -> FeatureMap:
         tape, own = self.tape, self._own(node)
@@ -142,6 +157,8 @@ class Walk:
             )
         x, *_ = inputs = [self._input(name, node, part) for name in node.inputs]
         match op:
+            case ops.Conv() if node.name in self.expansions:
+                return x
             case ops.Conv():
                 self._schedule_bias(node, own)
                 return self.methods[node.name].convolve(tape, x, self._filters(node))

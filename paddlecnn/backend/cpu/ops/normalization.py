@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from paddlecnn.backend.cpu.autodiff import Tape, Value, reshaped
+from paddlecnn.backend.cpu.autodiff import Tape, Value
 from paddlecnn.backend.runtime.replicas import Replica, total
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels
@@ -63,9 +63,7 @@ class BatchNormalizer:
         variance = paddle.matmul(shares, variances + paddle.square(offsets))
         self._offsets = paddle.split(paddle.reshape(offsets, [-1]), parts)[first:]
         if replica.index == 0:
-            pace = tape.constant(np.full(self._channels, 1 - self._op.momentum))
-            for role, statistic in ("running_mean", -minus_mean), ("running_var", variance):
-                paddle.assign(paddle.lerp(own[role].variable, statistic, pace), own[role].variable)
+            update_statistics(tape, self._op, own, -minus_mean, variance)
 
         reciprocal = paddle.rsqrt(paddle.scale(variance, 1, self._op.epsilon))
         gain = own["weight"].variable * reciprocal
@@ -96,6 +94,14 @@ class BatchNormalizer:
         return tape.record_many([y], [x, self._gain, self._bias], adjoint)[0]
 
 
+def update_statistics(
+    tape: Tape, op: BatchNorm, own: dict[str, Value], mean: Variable, variance: Variable
+) -> None:
+    pace = tape.constant(np.full(mean.shape, 1 - op.momentum))
+    for role, statistic in ("running_mean", mean), ("running_var", variance):
+        paddle.assign(paddle.lerp(own[role].variable, statistic, pace), own[role].variable)
+
+
 def normalize_by_statistics(tape: Tape, x: Value, op: BatchNorm, own: dict[str, Value]) -> Value:
     """A batch norm outside training, or a frozen one. Its own parameters get no gradient."""
     std = paddle.sqrt(paddle.scale(own["running_var"].variable, 1, op.epsilon))
@@ -107,20 +113,15 @@ def normalize_by_statistics(tape: Tape, x: Value, op: BatchNorm, own: dict[str, 
 def layer_norm(tape: Tape, x: Value, op: LayerNorm, own: dict[str, Value]) -> Value:
     x = x.view(-1, x.shape[2])
     count, channels = x.shape
-    ones, zeros = (tape.constant(np.full(count, value)) for value in (1.0, 0.0))
     mean, minus_mean = (tape.constant(np.full(channels, sign / channels)) for sign in (1, -1))
 
-    def scale_rows(values: Variable, factors: Variable, shifts: Variable) -> Variable:
-        scaled = scale_channels(reshaped(values, 1, count, channels), factors, shifts, "NCHW")
-        return reshaped(scaled, count, channels)
-
-    centred = scale_rows(x.variable, ones, x.variable @ minus_mean)
+    centred = tape.scale_rows(x.variable, tape.constant(np.ones(count)), x.variable @ minus_mean)
     reciprocal = paddle.rsqrt(paddle.scale(paddle.square(centred) @ mean, 1, op.epsilon))
-    y = scale_rows(centred, reciprocal, zeros)
+    y = tape.scale_rows(centred, reciprocal)
 
     def adjoint(g: Variable) -> Variable:
         through_mean, through_std = ((v @ minus_mean) * reciprocal for v in (g, g * y))
-        return scale_rows(g, reciprocal, through_mean) + scale_rows(y, through_std, zeros)
+        return tape.scale_rows(g, reciprocal, through_mean) + tape.scale_rows(y, through_std)
 
     normalized = tape.record(y, (x, adjoint))
     return tape.scale_columns(normalized, own["weight"], own["bias"]) if op.affine else normalized
