@@ -30,7 +30,7 @@ def check_everything(paddle: str, for_pytest: list[str]) -> None:
     # PyPI's GPU wheel is Paddle 2.6, and it runs on the CPU too.
     system, machine = platform.system(), platform.machine()
     gpu = paddle == "2.6" and system in ("Linux", "Windows") and machine in ("x86_64", "AMD64")
-    extra, wheel = ("gpu", "paddlepaddle-gpu") if gpu else ("cpu", "paddlepaddle")
+    extra, wheel = ("gpu,nccl", "paddlepaddle-gpu") if gpu else ("cpu", "paddlepaddle")
     projects = [f".[{extra},onnx,serve,heif,dev]", *sorted(ROOT.glob("plugins/*/"))]
     editable = [f"--editable={project}" for project in projects]
     programs = install(f".venv-{paddle}", f"{wheel}=={paddle}.*", *editable)

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.choice import LoweringName, make_lowering
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.devices import release_memory
 from paddlecnn.backend.runtime.gpu_errors import GPUOutOfMemory
 from paddlecnn.backend.runtime.replicas import Division, Replica
 from paddlecnn.backend.runtime.session import Executable
@@ -65,6 +66,7 @@ class Forward:
             except GPUOutOfMemory:
                 self._lowering.session.drop_intermediates()
                 self._executables.clear()
+                release_memory()  # cuBLAS and cuDNN cannot use what Paddle keeps for reuse.
                 if size == 1:
                     raise
                 self.batch_size = size // 2

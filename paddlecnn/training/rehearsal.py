@@ -86,10 +86,13 @@ class Rehearsal:
         place, lowering = self.context.place, without_half(self.lowering)
         reserved = Session(place)
         reserved.write({"spare": np.zeros(spare, np.uint8)})
+        # One image is enough, since evaluation makes its batches as small as it must.
+        forward = Forward(self.graph, self.weights, place, lowering, self.job.factory, 1)
+        image = self.job.data.train.take(slice(1))
+        forward(image)  # First, since cuBLAS and cuDNN need memory of their own as they start.
         steps = self._steps(batch_size)
         steps(2)
-        forward = Forward(self.graph, self.weights, place, lowering, self.job.factory, 1)
-        forward(self.job.data.train.take(slice(1)))  # It takes larger batches if there is room.
+        forward(image)
         steps(1)
 
     def _steps(self, batch_size: int) -> Callable[[int], None]:

@@ -1,5 +1,8 @@
+import configparser
 import os
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
@@ -92,3 +95,41 @@ def test_a_card_with_no_kernels_is_never_tried(capability, usable, monkeypatch):
     assert devices.choose_place("auto", card=1) == ("gpu:1" if usable else "cpu")
     with pytest.raises(PaddleCNNError, match="last card" if usable else "no kernels"):
         devices.choose_place("gpu", card=2)
+
+
+def install_beside(folder, name, version="1.0", requires=()):
+    (info := folder / f"{name.replace('-', '_')}-{version}.dist-info").mkdir()
+    fields = [f"Name: {name}", f"Version: {version}", *(f"Requires-Dist: {r}" for r in requires)]
+    (info / "METADATA").write_text("\n".join(["Metadata-Version: 2.1", *fields]))
+
+
+@pytest.mark.parametrize("capability", [8.6, 9.0])
+def test_no_advice_changes_the_libraries_of_another_package(capability, tmp_path, monkeypatch):
+    install_beside(tmp_path, "nvidia-nccl-cu12", "2.27.3")
+    install_beside(tmp_path, "torch", requires=['nvidia_nccl_cu12==2.27.3; os_name == "posix"'])
+    install_beside(tmp_path, "paddleocr")
+    install_beside(tmp_path, "bystander", requires=["nvidia-absent-cu12; extra == 'cuda'"])
+    monkeypatch.syspath_prepend(tmp_path)
+    installed = replace(installation.inspect(), cards=card(capability), system="linux")
+    assert {"paddleocr", "torch"} <= set(
+        installed.dependents
+    ) and "bystander" not in installed.dependents
+    for remedy in (installed.gpu_remedy(), installed.nccl_remedy()):
+        reason, create, *installs = (line.strip() for line in remedy.splitlines())
+        assert "torch" in reason and create.endswith("-m venv paddlecnn-gpu")
+        assert all(line.startswith("paddlecnn-gpu/bin/python -m pip install") for line in installs)
+        assert '"paddlecnn' in installs[-1]
+
+
+def test_an_overwritten_nccl_is_found_and_restored():
+    nccl = {"nvidia-nccl-cu12": "2.27.3", "nvidia-nccl-cu11": "2.19.3"}
+    fault = next(finding for finding in examine(Installation(CPU, (), nccl=nccl)) if finding.remedy)
+    _, remove, restore = fault.remedy.splitlines()
+    assert remove.endswith("uninstall -y nvidia-nccl-cu11")
+    assert restore.endswith("--force-reinstall --no-deps nvidia-nccl-cu12==2.27.3")
+
+
+def test_the_gpu_extra_leaves_nccl_alone():
+    setup = configparser.ConfigParser()
+    setup.read(Path(__file__).parents[2] / "setup.cfg")
+    assert "nccl" not in setup["options.extras_require"]["gpu"]
