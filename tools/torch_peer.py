@@ -60,9 +60,14 @@ class LayerScale(nn.Module):
 
 
 class Pointwise(nn.Conv2d):
-    """A 1x1 convolution as a matrix product, which is how timm runs those after a layer norm."""
+    """A 1x1 convolution as a matrix product, as timm runs those after a layer norm.
+
+    In float32, the convolution is the faster of the two.
+    """
 
     def forward(self, x):
+        if x.dtype == torch.float32 and not torch.is_autocast_enabled(x.device.type):
+            return super().forward(x)
         rows = nn.functional.linear(x.movedim(1, -1), self.weight.flatten(1), self.bias)
         return rows.movedim(-1, 1)
 
