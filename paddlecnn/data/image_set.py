@@ -168,7 +168,7 @@ def load_settled(
     settled = msgspec.structs.replace(preprocessing, depth=depth, window=window)
     if settled != preprocessing:
         images = load(dataset, "train", settled, notify, chosen)
-    if isinstance(images.samples, ArraySamples) and not window:
+    if isinstance(images.samples, ArraySamples) and images.samples.window:
         settled = msgspec.structs.replace(settled, window=images.samples.window)
     _check_not_blank(images)
     return images, settled

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, listed, reader
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, Recognition, listed, reader
 from paddlecnn.readers.layout import Row, split_folders, top_folder
 from paddlecnn.readers.plausibility import are_parts, are_splits, are_vague, check_labels
 
@@ -29,8 +29,10 @@ def label_in(image: str, pattern: str = _NUMBERED) -> str | None:
     return (match[1] or None) if match else None
 
 
-def _has_images(path: Path) -> bool:
-    return path.is_dir() and bool(FileTree(path).all_images)
+def _has_images(path: Path) -> Recognition:
+    """Where the names show no classes, a plugin may know better before we refuse."""
+    images = FileTree(path).all_images if path.is_dir() else []
+    return bool(images) and (len(set(map(label_in, images)) - {None}) > 1 or "maybe")
 
 
 @reader(recognises=_has_images, order=50)

@@ -73,7 +73,7 @@ class LabelFiles:
         names = [name for name in self.tree.others if name.lower().endswith(_SUFFIXES)]
         names = [name for name in names if not _NOT_LABELS.search(name.rpartition("/")[2])]
         sidecars = dict.fromkeys(name for name in names if _stem(name) in self._stems)
-        if len(sidecars) > max(1, len(self.tree.images) / 4) and not self.by_folders:
+        if len(sidecars) > 1 and len(sidecars) * 4 > len(self.tree.images) and not self.by_folders:
             first = self.tree.root / next(iter(sidecars))
             self.unusable[first] = "It is one of many files that each describe a single image."
         names = sorted((n for n in names if n not in sidecars), key=lambda name: name.count("/"))

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from paddlecnn.plugin import FileTree, PaddleCNNError, is_image_name
@@ -76,7 +76,7 @@ class Locator:
 
     def matches(self, text: str, split: str, file: Path) -> list[str]:
         """The images that a path or id in this file could mean."""
-        text, beside = text.replace("\\", "/"), f"{file.parent}/"
+        text, beside = text.replace("\\", "/"), _prefix(file)
         inside = beside.startswith(self._start) and beside != self._start
         # Looking up //host/share would make Windows contact that host.
         for folder in () if text.startswith("//") else (beside, self._start)[not inside :]:
@@ -150,6 +150,11 @@ class Locator:
             for start in range(len(parts)):
                 endings["/".join(parts[start:])].append(name)
         return endings
+
+
+@lru_cache(maxsize=64)
+def _prefix(file: Path) -> str:
+    return f"{file.parent}/"  # Making a Path for each line is slow.
 
 
 def _key(path: str) -> str:

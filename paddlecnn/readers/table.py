@@ -126,7 +126,7 @@ def _chosen_tables(found: LabelFiles, notes: list[str]) -> list[tuple[str | None
             archives := [n for n in found.tree.others if n.lower().endswith(".zip")]
         ):
             raise PaddleCNNError(
-                f"{file} names no image in {root}. Unpack {archives[0]} there first."
+                f"{file} names no image in {root}. Unpack {', '.join(archives[:3])} there first."
             )
         if not by_split or (split and split not in by_split):
             raise PaddleCNNError(
