@@ -136,15 +136,24 @@ def training(model: str, input: str, size: int, options: argparse.Namespace) -> 
     job = ["train", model, input, size, max(10, int(images / size))]
     ours = [*OURS, *job, options.place]
     if options.against == "plain":
-        peers = {"plain lowering": [*ours, "plain"]}
+        peers = {"plain lowering": [*ours, "plain", "auto"]}
     else:
         names = precisions() if options.place == "cpu" else ["float16"]
         peers = {f"PyTorch {name}": [*PEER, *job, DEVICES[options.place], name] for name in names}
-    sides = in_turns(options.rounds, [*ours, options.lowering], *peers.values(), watch_memory=True)
+    tuned_for_cpu = (options.place, options.lowering) == ("cpu", "tuned")
+    precision = options.precision or (precisions()[-1] if tuned_for_cpu else "auto")
+    sides = in_turns(
+        options.rounds, [*ours, options.lowering, precision], *peers.values(), watch_memory=True
+    )
     our_speed, *speeds = (median(r.number for r in runs) for runs in sides)
     _, our_figure, figures, ratio = versus("", our_speed, dict(zip(peers, speeds, strict=True)))
     our_memory, *memory = (max(r.megabytes for r in runs) for runs in sides)
-    yield "", f"{our_figure}; {our_memory:,.0f} MB", f"{figures}; {min(memory):,.0f} MB", ratio
+    yield (
+        precision,
+        f"{our_figure}; {our_memory:,.0f} MB",
+        f"{figures}; {min(memory):,.0f} MB",
+        ratio,
+    )
 
 
 @cache
@@ -256,6 +265,9 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the models between runs")
     parser.add_argument("--place", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--lowering", choices=["tuned", "plain"], default="tuned")
+    parser.add_argument(
+        "--precision", help="of our training; by default bfloat16 if the CPU has it"
+    )
     parser.add_argument("--against", choices=["peer", "plain"], default="peer", help="in training")
     options = parser.parse_args()
     only_training = (options.place, options.against) != ("cpu", "peer")

@@ -22,7 +22,9 @@ class Enough(Exception):
     pass
 
 
-def train(model: str, input: str, batch_size: str, steps: str, place: str, lowering: str) -> float:
+def train(
+    model: str, input: str, batch_size: str, steps: str, place: str, lowering: str, precision: str
+) -> float:
     """Images a second, between the first and the last progress report of one epoch."""
     shape = shape_of(input)
     images, labels = random_images(shape, int(batch_size) * int(steps))
@@ -38,7 +40,7 @@ def train(model: str, input: str, batch_size: str, steps: str, place: str, lower
         paddlecnn.train(
             model, {"train": (images, labels), "test": (images[:10], labels[:10])}, out=out,
             input=shape, batch_size=int(batch_size), epochs=1, validation=0, optimizer="adamw",
-            augment="none", place=place, lowering=lowering, listener=listener,
+            augment="none", place=place, lowering=lowering, precision=precision, listener=listener,
         )  # fmt: skip
     seconds, share = np.subtract(marks[-1], marks[0])
     return float(share * len(images) / seconds)

@@ -43,7 +43,7 @@ def count_per_tensor(graph: Graph, methods: Mapping[str, Method], images: int) -
     counts = dict.fromkeys(graph.shapes, 1)
     for node in reversed(graph.nodes):
         if method := methods.get(node.name):
-            per_image, filters = method.footprint()
+            per_image, filters = (size // 2 if method.half else size for size in method.footprint())
         else:
             per_image, filters = max(prod(graph.shapes[n]) for n in (node.name, *node.inputs)), 0
         room = max(CACHED_VALUES, 4 * filters)

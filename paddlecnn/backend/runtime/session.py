@@ -36,7 +36,7 @@ class Session:
         self._declared: dict[str, Variable] = {}
         if self.on_gpu:
             limit_workspace(place)
-            weakref.finalize(self, _free_memory, self.executor, self.scope).atexit = False
+        weakref.finalize(self, _free_memory, self.executor, self.scope).atexit = False
 
     @contextmanager
     def building(self) -> Iterator[Program]:

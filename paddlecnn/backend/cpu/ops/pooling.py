@@ -2,6 +2,7 @@
 
 from itertools import accumulate, pairwise
 from math import prod
+from operator import gt
 
 import numpy as np
 
@@ -13,6 +14,12 @@ from paddlecnn.graph.ops import Pool, Shape
 
 
 def pool(tape: Tape, x: FeatureMap, op: Pool, input: Shape, output: Shape) -> FeatureMap:
+    if op.reduce == "max" and all(map(gt, op.kernel, op.stride)):
+        # Windows that overlap share the maxima of their columns.
+        down = Pool((op.kernel[0], 1), (op.stride[0], 1), (op.padding[0], 0), "max")
+        across = Pool((1, op.kernel[1]), (1, op.stride[1]), (0, op.padding[1]), "max")
+        between = down.shape(input)
+        return pool(tape, pool(tape, x, down, input, between), across, between, output)
     taps = prod(op.kernel)
     pixels = window_pixels(input[1:], op, output[1:], clamp=op.reduce == "max").reshape(taps, -1)
     rows, (block, spare) = x.rows_of(pixels), divmod(x.value.shape[0], taps)
