@@ -15,7 +15,9 @@ from environment import ROOT, install, run
 SHORT_TESTS = [
     "tests/data/test_decode.py",
     "tests/data/test_downloads.py",
+    "tests/data/test_layouts.py",
     "tests/data/test_lists.py",
+    "tests/data/test_scale.py",
     "tests/inference/test_infer.py",
     "tests/inference/test_paddlex.py",
     "tests/inference/test_reports.py",

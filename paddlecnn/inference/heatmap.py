@@ -53,7 +53,10 @@ def last_map(graph: Graph) -> Cells:
             down, across = node.op.stride if isinstance(node.op, ops.Window) else (1, 1)
             maps[node.name] = Cells(node.name, (steps[0][0] * down, steps[0][1] * across))
     if graph.is_nn_layer:
-        raise PaddleCNNError("A heat map needs a builder model; an nn.Layer hides its inner maps.")
+        raise PaddleCNNError(
+            "A heat map needs a network that is made with the builder. An nn.Layer, or a PaddleX "
+            "or PaddleClas export, hides its inner feature maps."
+        )
     if len(maps) == 1:
         raise PaddleCNNError(
             f"A heat map needs a layer with a map of at least {SMALLEST_MAP}x{SMALLEST_MAP}, and "
