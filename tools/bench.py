@@ -149,7 +149,7 @@ def training(model: str, input: str, size: int, options: argparse.Namespace) -> 
     _, our_figure, figures, ratio = versus("", our_speed, dict(zip(peers, speeds, strict=True)))
     our_memory, *memory = (max(r.megabytes for r in runs) for runs in sides)
     yield (
-        precision,
+        f", {precision}",
         f"{our_figure}; {our_memory:,.0f} MB",
         f"{figures}; {min(memory):,.0f} MB",
         ratio,
