@@ -65,8 +65,9 @@ class OpenVino:
         for start in range(0, len(images), size):
             batch = images[start : start + size]
             padded = batch if len(batch) == size else np.resize(batch, (size, *batch.shape[1:]))
-            self._input.set(np.ascontiguousarray(padded), self._place)
+            self._input.set(np.ascontiguousarray(padded), self._place, zero_copy=True)
             self._op.run(self._scope, self._place)
+            self._input._clear()  # Or it would keep the caller's array alive.
             outputs[start : start + size] = np.asarray(self._output)[: len(batch)]
         return outputs
 
