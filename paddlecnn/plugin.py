@@ -10,6 +10,7 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor
 from paddlecnn.graph.declarations import Pretrained, Tutorial, model
 from paddlecnn.graph.inits import Constant, Glorot, He, Identity, Init, Normal, Whitening
+from paddlecnn.graph.ops import ShapeError
 from paddlecnn.results import EpochMetrics, Evaluation, StepMetrics
 from paddlecnn.system import cache_folder
 
@@ -32,6 +33,7 @@ __all__ = [
     "Recognition",
     "RunInfo",
     "Sample",
+    "ShapeError",
     "StepMetrics",
     "Tensor",
     "Tutorial",

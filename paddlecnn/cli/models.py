@@ -26,7 +26,7 @@ def command(name: str | None, as_json: bool) -> None:
         "default_data": info.data,
         "tutorial_recipe": recipe
         and f"{recipe.optimizer} {recipe.lr:g}, batch {recipe.batch_size}, {recipe.epochs} epochs",
-        "pretrained_weights": info.pretrained and info.pretrained.repository,
+        "pretrained_weights": info.pretrained and str(info.pretrained.repository),
         "built_on": "paddle.nn.Layer" if info.layer else "the builder",
     }
     describe_plugin(plugin, facts, as_json)

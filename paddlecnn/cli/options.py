@@ -1,6 +1,5 @@
 """Options that several commands share."""
 
-import re
 from collections.abc import Callable
 from types import UnionType
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, cast, get_args, get_origin
@@ -8,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Union, cast, get_args
 import click
 from click.shell_completion import CompletionItem
 
-from paddlecnn.training.config import OPTION_TYPES, Help, flag
+from paddlecnn.training.config import OPTION_TYPES, Help, flag, parse_shape
 
 if TYPE_CHECKING:
     from paddlecnn.registry.finder import Kind
@@ -19,14 +18,7 @@ Command = Callable[..., Any]
 def _parse_shape(
     context: click.Context, parameter: click.Parameter, text: str | None
 ) -> tuple[int, int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"([13])[x×*,]([1-9]\d{0,3})[x×*,]([1-9]\d{0,3})", text.strip().lower())
-    if not match:
-        raise click.BadParameter(
-            f"{text!r} is not 1 or 3 channels x height x width, as in 3x32x32."
-        )
-    return int(match[1]), int(match[2]), int(match[3])
+    return None if text is None else parse_shape(text)
 
 
 def _parse_pairs(
@@ -44,8 +36,11 @@ def _plugin_names(kind: "Kind", start: str) -> list[str]:
     return [name for name in by_usable_name(kind) if name.startswith(start)]
 
 
-def complete_model(context: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    return _plugin_names("model", start)
+def _completing(kind: "Kind") -> Callable[[click.Context, click.Parameter, str], list[str]]:
+    return lambda context, parameter, start: _plugin_names(kind, start)
+
+
+complete_model = _completing("model")
 
 
 def complete_data(
@@ -61,6 +56,8 @@ _PARTICULARS: dict[str, dict[str, Any]] = {
     "data": {"shell_complete": complete_data},
     "model_options": {"short": ["-M"], **_PAIRS},
     "data_options": {"short": ["-D"], **_PAIRS},
+    "augmentations": {"multiple": True, "shell_complete": _completing("augmentation")},
+    "callbacks": {"multiple": True, "shell_complete": _completing("callback")},
     "input": {"callback": _parse_shape},
     "time": {"type": str},
     "pretrained": {"is_flag": False, "flag_value": ""},

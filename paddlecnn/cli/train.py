@@ -7,6 +7,7 @@ import click
 from click.core import ParameterSource
 
 from paddlecnn.cli import options
+from paddlecnn.cli.config import config_options, print_config
 from paddlecnn.cli.console import say, say_json
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     "--out", type=click.Path(path_type=Path), help="The model directory.  [default: under runs/]"
 )
 @click.option("--resume", is_flag=True, help="Continue the unfinished run in --out.")
+@config_options
 @options.as_json
 @click.pass_context
 def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
@@ -35,6 +37,9 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
         for name, value in values.items()
         if context.get_parameter_source(name) is not ParameterSource.DEFAULT
     }
+    if given.pop("print_config", False):
+        print_config(given)
+        return
     with progress_display() as listener:
         result = train(listener=listener, **given)
     if (rank := launched()) and rank.index:

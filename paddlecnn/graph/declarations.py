@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Literal, TypeVar
 
 from paddlecnn.choices import Fit, Resample
+from paddlecnn.graph.graph import Weights
 from paddlecnn.graph.inits import Constant, Glorot, Init
+from paddlecnn.graph.ops import Shape
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -29,9 +32,10 @@ class Tutorial:
 
 @dataclass(frozen=True)
 class Pretrained:
-    """Weights on Hugging Face, under this model's parameter names, and how their input looked."""
+    """A file of weights under this model's parameter names, and its images' mean and std."""
 
-    repository: str
+    repository: str | Path
+    """A repository on Hugging Face, or the `Path` of a folder, such as the plugin's own."""
     file: str = "model.safetensors"
     mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
     deviation: tuple[float, float, float] = (0.229, 0.224, 0.225)
@@ -39,6 +43,9 @@ class Pretrained:
     revision: str = "main"
     """A commit's hash keeps the download the same for ever."""
     licence: str | None = None
+    convert: Callable[[Weights, Mapping[str, Shape]], Weights] | None = None
+    """For a file with other names or layouts: from its tensors and the shapes that the graph's
+    parameters have, it makes tensors under those parameters' names."""
 
 
 @dataclass(frozen=True)

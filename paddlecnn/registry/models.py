@@ -1,7 +1,7 @@
 """Load a model from its name, from FILE.py:FUNCTION, or from a function."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from paddlecnn.errors import PaddleCNNError
@@ -48,7 +48,11 @@ class LoadedModel:
     @property
     def info(self) -> ModelInfo:
         with self.author.blamed():
-            return model_info(self.function, self.arguments)
+            info = model_info(self.function, self.arguments)
+        if info.pretrained and info.pretrained.convert:
+            convert = self.author.blamed()(info.pretrained.convert)
+            return replace(info, pretrained=replace(info.pretrained, convert=convert))
+        return info
 
     @property
     def options(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Find published weights, and fit them to a graph."""
 
 import os
+from collections.abc import Container
 from pathlib import Path
 
 import numpy as np
@@ -37,6 +38,8 @@ def find_pretrained(
             "This model declares no pretrained weights. Give a .safetensors file of its "
             "parameters, or choose a model that has them, such as mobilenetv3-small or resnet18."
         )
+    if isinstance(declared.repository, Path):
+        return find_pretrained(declared, declared.repository / declared.file)
     folder = os.environ.get("PADDLECNN_DATA")
     if folder and (file := Path(folder, declared.repository, declared.file)).is_file():
         return file
@@ -56,16 +59,21 @@ def load_pretrained(
     try:
         with safe_open(file, framework="numpy") as tensors:
             keys = set(tensors.keys())
-            found = {
-                name: _as_kernel(tensors.get_tensor(key).astype(np.float32, copy=False), p.shape)
-                for name, p in graph.parameters.items()
-                if (key := _stored_name(p, keys)) in keys
-            }
+            if not (declared and declared.convert):
+                keys &= {_stored_name(parameter, keys) for parameter in graph.parameters.values()}
+            stored = {key: tensors.get_tensor(key).astype(np.float32, copy=False) for key in keys}
     except (SafetensorError, TypeError) as error:
         raise PaddleCNNError(
             f"{file} is not a whole .safetensors file of float32 or float16 weights ({error}). "
             "Download it again; PyTorch's .pth and .bin files are pickles, and are never opened."
         ) from None
+    if declared and declared.convert:
+        stored = declared.convert(stored, {name: p.shape for name, p in graph.parameters.items()})
+    found = {
+        name: _as_kernel(np.ascontiguousarray(stored[key], np.float32), p.shape)
+        for name, p in graph.parameters.items()
+        if (key := _stored_name(p, stored)) in stored
+    }
     _fit_to_grey(found, graph)
 
     def fits(name: str) -> bool:
@@ -84,7 +92,7 @@ def load_pretrained(
     return {name: found[name] for name in wanted}
 
 
-def _stored_name(parameter: Parameter, keys: set[str]) -> str:
+def _stored_name(parameter: Parameter, keys: Container[str]) -> str:
     """PyTorch keeps a bare parameter, such as a layer scale, with no `.weight` after its name."""
     bare = parameter.role == "weight" and parameter.name not in keys
     return parameter.node.name if bare else parameter.name
@@ -97,16 +105,17 @@ def _as_kernel(value: NDArray[np.float32], shape: ops.Shape) -> NDArray[np.float
 
 def _fit_to_grey(weights: Weights, graph: Graph) -> None:
     """A grey image is three equal channels, so the first filters' three planes add up."""
-    first = next((node for node in graph.nodes if isinstance(node.op, ops.Conv)), None)
-    name = f"{first.name}.weight" if first else ""
-    if graph.input[0] == 1 and name in weights and weights[name].shape[1:2] == (3,):
-        weights[name] = weights[name].sum(axis=1, keepdims=True)
+    for node in graph.nodes:
+        name = f"{node.name}.weight"
+        on_grey = isinstance(node.op, ops.Conv) and graph.input_shapes(node)[0][0] == 1
+        if on_grey and name in weights and weights[name].shape[1:2] == (3,):
+            weights[name] = weights[name].sum(axis=1, keepdims=True)
 
 
 def _from_hub(declared: Pretrained, folder: str | None, notify: Notify) -> Path:
     import huggingface_hub as hub
 
-    repository, file, revision = declared.repository, declared.file, declared.revision
+    repository, file, revision = str(declared.repository), declared.file, declared.revision
     if isinstance(cached := hub.try_to_load_from_cache(repository, file, revision=revision), str):
         return Path(cached)
     url = hub.hf_hub_url(repository, file, revision=revision)

@@ -6,22 +6,31 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, cast
 
+import msgspec
+
 from paddlecnn.backend.distributed.store import Rank, launched
 from paddlecnn.backend.runtime import settings
+from paddlecnn.callbacks import RunInfo
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
+from paddlecnn.registry.augmentations import AugmentationArgument, Packed
+from paddlecnn.registry.callbacks import CallbackArgument
+from paddlecnn.registry.loading import recorded_name
 from paddlecnn.results import Accuracy, Evaluation, History
 from paddlecnn.store.foreign import resume_command
 from paddlecnn.system import quoted
 from paddlecnn.training import checkpoint, folder
-from paddlecnn.training.config import MACHINE_OPTIONS, TrainOptions, flag, parse_options
+from paddlecnn.training.augmenting import pack_augmentations
+from paddlecnn.training.callback_runner import CallbackRunner
+from paddlecnn.training.config import CHANGEABLE_OPTIONS, TrainOptions, flag, parse_options
+from paddlecnn.training.config_file import with_config
 from paddlecnn.training.events import Diverged, Event, Listener, Progress, Stopped, in_words
 from paddlecnn.training.job import TrainedModel
 from paddlecnn.training.request import DataArgument, ModelArgument, Problems, Request
@@ -88,6 +97,9 @@ class _Arguments(TrainOptions, frozen=True):
     out: str | os.PathLike[str] | None = None
     resume: bool = False
     listener: Listener | None = None
+    config: str | os.PathLike[str] | None = None
+    augmentations: Sequence[AugmentationArgument] = ()  # type: ignore[assignment]
+    callbacks: Sequence[CallbackArgument] = ()  # type: ignore[assignment]
     time: float | str | None = None  # type: ignore[assignment]
     init: str | Path | None = None  # type: ignore[assignment]
     pretrained: bool | str | Path = False  # type: ignore[assignment]
@@ -117,6 +129,7 @@ def train(
     out: str | os.PathLike[str] | None = None,
     resume: bool = False,
     listener: Listener | None = print_events,
+    config: str | os.PathLike[str] | None = None,
     **options: Any,
 ) -> TrainResult:
     """Train a network, and write a model directory.
@@ -130,7 +143,9 @@ def train(
         resume: Continue the unfinished run in `out`.
         listener: A function that is called with each note, progress report and epoch. None
             makes the run silent.
-        **options: The options of `paddlecnn train`, with underscores.
+        config: A TOML file of options. The other arguments win over it.
+        **options: The options of `paddlecnn train`, with underscores. `augmentations` is a list
+            of names or functions, and `callbacks` a list of names or `Callback` objects.
 
     Example:
         result = paddlecnn.train(data="photos", out="model_dir")
@@ -138,9 +153,13 @@ def train(
     """
     started = time.time()
     tell = listener or (lambda event: None)
-    given = {name: value for name, value in options.items() if value is not None}
+    given = with_config(config, {"model": model, "data": data, "out": out, **options})
+    model, data, out = (given.pop(name, None) for name in ("model", "data", "out"))
+    resume = given.pop("resume", False) or resume
     if isinstance(model, str):
         given["model"] = model
+    code = {name: _as_list(given[name]) for name in ("augmentations", "callbacks") if name in given}
+    given |= {name: list(map(recorded_name, items)) for name, items in code.items()}
     chosen = parse_options(given)
     if resume and out is None:
         raise UsageError("--resume needs --out, the folder of the run to continue.")
@@ -158,6 +177,13 @@ def train(
             # Paddle's import takes a second, which the workers spend while the data is read.
             pool = stack.enter_context(start_workers(chosen, path, started))
         request = Request(model, data, chosen, saved, problems)
+        callbacks = stack.enter_context(CallbackRunner(tell))
+        augmentations: tuple[Packed, ...] = ()
+        with problems.noted():
+            augmentations = pack_augmentations(code.get("augmentations", ()), chosen)
+        if leads:
+            with problems.noted():
+                callbacks.load(code.get("callbacks"), chosen.callbacks)
         places, advice = [], ""
         if pool and chosen.place.startswith("gpu"):
             with problems.noted():
@@ -166,19 +192,22 @@ def train(
         problems.report(advice)
         assert pool
 
-        job = request.job(tell)
+        job = replace(request.job(tell), augmentations=augmentations)
         tell(_place_note(places or pool.places(), chosen, pool.rank))
         pool.send(job)
         with _keeping_checkpoint(path), _stopping_on_signals(pool):
+            known, step = msgspec.to_builtins(job.options), saved.position.step if saved else 0
+            callbacks.start(RunInfo(path, job.origin["model"], job.data.classes, known, step))
             # A core is idle while the program is built. A thread keeps the events flowing.
             threading.Thread(target=import_module, args=["paddlecnn.reports.run"]).start()
             while not isinstance(trained := pool.receive(), TrainedModel):
-                tell(trained)
+                callbacks.tell(trained)
             if leads:
                 write_reports(path, job, trained)
                 with suppress(EOFError):  # Meanwhile the worker has written the inference model.
                     pool.receive()
                 finish_model(path, job, trained)
+        callbacks.end(trained.history, trained.test)
     return TrainResult(
         path,
         trained.test.accuracy,
@@ -194,6 +223,10 @@ def train(
     )
 
 
+def _as_list(value: object) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
 def _leads(options: TrainOptions, out: object) -> bool:
     """Whether this command writes. Under Paddle's launcher, only that of rank 0 does."""
     rank = launched()
@@ -205,9 +238,9 @@ def _leads(options: TrainOptions, out: object) -> bool:
 def _resumed_options(given: Mapping[str, Any], saved: TrainOptions) -> TrainOptions:
     # The launcher, where there is one, says how many processes there are.
     options = parse_options({**given, "processes": 1} if launched() else given, saved)
-    for name in sorted(given.keys() - set(MACHINE_OPTIONS)):
+    for name in sorted(given.keys() - CHANGEABLE_OPTIONS):
         if (new := getattr(options, name)) != (old := getattr(saved, name)):
-            absent = old is None or old is False or old == {}
+            absent = old is None or old is False or old in ({}, ())
             began = f"without {flag(name)}" if absent else f"with {flag(name)} {old}"
             raise UsageError(f"This run began {began}, and cannot resume with {new}. Leave it out.")
     return options

@@ -18,8 +18,10 @@ Share = Annotated[float, msgspec.Meta(ge=0, lt=1)]
 Positive = Annotated[float, msgspec.Meta(gt=0, le=1e9)]
 Side = Annotated[int, msgspec.Meta(ge=1, le=9999)]
 
-MACHINE_OPTIONS = ("place", "processes", "threads", "lowering", "precision", "verbose")
-"""These say where a run happens and not what it computes, so a resumed run may change them."""
+CHANGEABLE_OPTIONS = {
+    "place", "processes", "threads", "lowering", "precision", "callbacks", "verbose",
+}  # fmt: skip
+"""These do not say what a run computes, so a resumed run may change them."""
 
 
 class Help(NamedTuple):
@@ -61,6 +63,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         "muon leaves some weights to AdamW.")] = None
     lr: Annotated[Positive | None, Help(
         "The peak learning rate. The other layers' rates change in proportion.")] = None
+    weight_decay: Annotated[Annotated[float, msgspec.Meta(ge=0, le=100)] | None, Help(
+        "For the weights that AdamW or SGD train.", "0.01 for AdamW, 0 for SGD")] = None
     label_smoothing: Annotated[Share | None, Help(
         "Spread this share of each label over all classes.", metavar="SHARE")] = None
     augment: Annotated[Literal["none", "light", "strong"] | None, Help(
@@ -68,6 +72,19 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     mirror: Annotated[bool | None, Help(
         "Whether an image keeps its label when it is flipped left to right.",
         "only if the reader says so")] = None
+    flip_vertical: Annotated[bool | None, Help("Turn half of the images upside down.")] = None
+    crop: Annotated[Annotated[float, msgspec.Meta(gt=0, le=1)] | None, Help(
+        "Zoom in on a random part that has at least this share of the area.",
+        "0.8 for fine-tuning, else 1", "SHARE")] = None
+    rotate: Annotated[Annotated[float, msgspec.Meta(ge=0, le=180)] | None, Help(
+        "Rotate each image by up to this angle.", metavar="DEGREES")] = None
+    colour: Annotated[Share | None, Help(
+        "Change brightness, contrast and saturation by up to this share.", metavar="SHARE")] = None
+    mixup: Annotated[Annotated[float, msgspec.Meta(ge=0, le=100)] | None, Help(
+        "Blend pairs of images and their labels. 0.2 is usual.", metavar="ALPHA")] = None
+    augmentations: Annotated[tuple[str, ...], Help(
+        "Add an augmentation plugin, or FILE.py:FUNCTION. It can be repeated.",
+        metavar="NAME[:OPTION=VALUE,...]")] = ()
     balance: Annotated[bool | None, Help("Draw each class equally often.", "if skewed")] = None
     mirror_views: Annotated[bool, Help("Test and predict with each flipped image as well.")] = False
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32), Help("Sets every random draw.", "0")] = 0
@@ -88,6 +105,9 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     precision: Annotated[Literal["auto", "float32", "float16", "bfloat16"], Help(
         "The precision of the training steps: float16 for a GPU, or bfloat16 for a CPU.",
         "float16 on a card with tensor cores, else float32")] = "auto"
+    callbacks: Annotated[tuple[str, ...], Help(
+        "Add a callback plugin, or FILE.py:CLASS. It can be repeated.",
+        metavar="NAME[:OPTION=VALUE,...]")] = ()
     verbose: Annotated[bool, Help("Show Paddle's own log lines.")] = False
     # fmt: on
 
@@ -100,25 +120,36 @@ OPTION_TYPES = {field.name: field.type for field in msgspec.structs.fields(Train
 
 
 def flag(name: str) -> str:
-    return "--" + name.replace("_", "-").replace("-options", "-option")
+    """An option that holds several values takes one at a time, so its flag is singular."""
+    return "--" + re.sub("(option|augmentation|callback)s$", r"\1", name.replace("_", "-"))
 
 
 def parse_options(given: Mapping[str, Any], base: TrainOptions | None = None) -> TrainOptions:
     """Check the given options, and lay them over `base` or over the defaults."""
-    values = {}
-    for name, value in given.items():
-        if name not in OPTION_TYPES:
-            raise UsageError(f"There is no option '{name}'.{did_you_mean(name, OPTION_TYPES)}")
-        if name == "time" and isinstance(value, str):
-            value = _seconds(value)
-        try:
-            plain = msgspec.to_builtins(value, enc_hook=_plain)
-            values[name] = msgspec.convert(plain, OPTION_TYPES[name])
-        except (msgspec.ValidationError, TypeError) as error:
-            raise UsageError(f"{flag(name)} cannot be {value!r}. {error}.") from None
+    values = {name: parse_option(name, value) for name, value in given.items()}
     options = msgspec.structs.replace(base or TrainOptions(), **values)
     _check_together(options)
     return options
+
+
+def parse_option(name: str, value: object) -> Any:
+    if name not in OPTION_TYPES:
+        raise UsageError(f"There is no option '{name}'.{did_you_mean(name, OPTION_TYPES)}")
+    if name == "time" and isinstance(value, str):
+        value = _seconds(value)
+    if name == "input" and isinstance(value, str):
+        value = parse_shape(value)
+    try:
+        return msgspec.convert(msgspec.to_builtins(value, enc_hook=_plain), OPTION_TYPES[name])
+    except (msgspec.ValidationError, TypeError) as error:
+        raise UsageError(f"{flag(name)} cannot be {value!r}. {error}.") from None
+
+
+def parse_shape(text: str) -> tuple[int, int, int]:
+    match = re.fullmatch(r"([13])[x×*,]([1-9]\d{0,3})[x×*,]([1-9]\d{0,3})", text.strip().lower())
+    if not match:
+        raise UsageError(f"--input {text!r} is not 1 or 3 channels x height x width, like 3x32x32.")
+    return int(match[1]), int(match[2]), int(match[3])
 
 
 def _plain(value: Any) -> object:

@@ -17,7 +17,7 @@ from paddlecnn.data.splits import folds
 from paddlecnn.errors import UsageError
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.rewrites import freeze
-from paddlecnn.training import calibration, recipes
+from paddlecnn.training import augmenting, calibration, recipes
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.defaults import GPU_SPEEDUP, forward_speed
 from paddlecnn.training.job import Job, WorkerContext
@@ -87,6 +87,8 @@ def next_step(
 ) -> Step | None:
     """What to train after `done`, whose held-out score is given. The run is told why not."""
     asked = job.options.fine_tune or "auto"
+    if asked == "head" and augmenting.is_asked_for(job.options):
+        context.tell("The augmentations were not used, because a head is fitted without them.")
     if done in ("all", asked):
         return None
     ends = section_ends(graph)
@@ -129,7 +131,7 @@ def _reason_to_stop(
             options, context.place != "cpu"
         ):
             return "too little of --time is left"
-    if is_forced(options) or options.epochs:
+    if is_forced(options) or options.epochs or augmenting.is_asked_for(options):
         return None
     if score is None:
         return "there are no new images to check it on"

@@ -12,11 +12,12 @@ from paddlecnn.backend.runtime import settings
 from paddlecnn.data.prepare import PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.registry.augmentations import Packed
 from paddlecnn.registry.models import LayerFactory
-from paddlecnn.results import Accuracy, Evaluation, History
+from paddlecnn.results import Accuracy, Evaluation, History, StepMetrics
 from paddlecnn.tasks import SINGLE_LABEL, Task
 from paddlecnn.training.config import TrainOptions
-from paddlecnn.training.events import Listener
+from paddlecnn.training.events import Event
 
 if TYPE_CHECKING:
     from paddlecnn.backend.distributed.process_group import ProcessGroup
@@ -42,6 +43,7 @@ class Job:
     data_name: str = "arrays"
     """The set's name, or the last part of its path."""
     task: Task = SINGLE_LABEL
+    augmentations: tuple[Packed, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ class WorkerContext:
     group: "ProcessGroup"
     neighbours: int
     """How many ranks share this machine's memory, counting this one."""
-    tell: Listener
+    tell: Callable[[Event | StepMetrics], None]
     asked_to_stop: Callable[[], bool]
     started: float
     """When this command began, by `time.time`."""

@@ -6,17 +6,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from paddlecnn.backend.objective import SGD, Adam, Objective
-from paddlecnn.data.augmentation import Augmentation
 from paddlecnn.data.batches import Batching
 from paddlecnn.data.prepare import LEAST_VALIDATION, PreparedData
 from paddlecnn.graph.declarations import Tutorial
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.training.augmenting import choose_augmentation
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.defaults import guessed_speed
 from paddlecnn.training.job import Job, WorkerContext
 from paddlecnn.training.learning_rates import choose_rules
 from paddlecnn.training.preflight import measure_speed
 from paddlecnn.training.schedule import Plan
+from paddlecnn.training.weight_decay import with_weight_decay
 
 LEAST_STEPS = 350
 """The batch grows only while the run keeps this many steps."""
@@ -29,13 +30,20 @@ SKEWED = 4
 
 
 def make_plan(job: Job, graph: Graph, weights: Weights, context: WorkerContext) -> Plan:
-    if not job.tutorial:
-        return _measured_plan(job, graph, weights, context)
-    plan = tutorial_plan(job.tutorial, job.data, job.options)
+    if job.tutorial:
+        plan = _tutorial_with_rules(job.tutorial, job, graph, weights)
+    else:
+        plan = _measured_plan(job, graph, weights, context)
+    objective = with_weight_decay(plan.objective, graph, job.options.weight_decay)
+    return replace(plan, objective=objective)
+
+
+def _tutorial_with_rules(tutorial: Tutorial, job: Job, graph: Graph, weights: Weights) -> Plan:
+    plan = tutorial_plan(tutorial, job.data, job.options)
     if job.options.optimizer != "muon":
         return plan
     # No tutorial uses Muon, so it takes the auto recipe's learning rates.
-    epochs, size = plan.epochs or job.tutorial.epochs, plan.batching.size
+    epochs, size = plan.epochs or tutorial.epochs, plan.batching.size
     steps = epochs * plan.batching.steps_per_epoch(len(job.data.train))
     default, rules = choose_rules(graph, weights, job.options, size, steps)
     return replace(plan, objective=replace(plan.objective, default=default, rules=rules))
@@ -60,7 +68,8 @@ def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions)
     rate = options.lr or tutorial.lr
     sgd = (options.optimizer or tutorial.optimizer) == "sgd"
     epochs = options.epochs or (None if options.time else tutorial.epochs)
-    augmentation = _augmentation(options.augment or "none", bool(options.mirror), data)
+    options = replace(options, mirror=bool(options.mirror))  # No tutorial flips its images.
+    augmentation = choose_augmentation(options, data, options.augment or "none")
     size = min(options.batch_size or tutorial.batch_size, len(data.train))
     return Plan(
         epochs=epochs,
@@ -93,11 +102,10 @@ def auto_plan(
     size = min(options.batch_size or _batch_size(graph, count * expected), count)
     steps = max(1, count * expected / size)
 
-    mirror = data.mirror if options.mirror is None else options.mirror
-    mirror = mirror and (options.augment != "none" or bool(options.mirror))
     strength = options.augment or (
         "none" if expected < 2.5 else "light" if expected < 25 else "strong"
     )
+    augmentation = choose_augmentation(options, data, strength, fine_tuning)
     # Smoothing distorts probabilities, and without a validation split nothing can correct them.
     smoothing = 0.1 if len(data.validation or ()) >= LEAST_VALIDATION else 0.0
     if options.label_smoothing is not None:
@@ -106,7 +114,7 @@ def auto_plan(
     return Plan(
         epochs=epochs,
         seconds=options.time,
-        batching=Batching(size, _augmentation(strength, mirror, data), is_balanced(data, options)),
+        batching=Batching(size, augmentation, is_balanced(data, options)),
         objective=Objective(default, rules, smoothing, options.seed),
         warmup_steps=min(20, int(steps / 20)),
         patience=options.patience,
@@ -130,12 +138,3 @@ def _batch_size(graph: Graph, images_seen: float) -> int:
     largest = max(map(prod, graph.shapes.values()))
     most = min(images_seen / LEAST_STEPS, MOST_BATCH_VALUES / largest)
     return max(size for size in (16, 32, 64, 128, 256) if size <= max(most, 16))
-
-
-def _augmentation(strength: str, mirror: bool, data: PreparedData) -> Augmentation:
-    side = min(data.preprocessing.input[1:])
-    shift = {"none": 0, "light": round(side / 16), "strong": round(side / 8)}[strength]
-    # What may not be mirrored may be a letter, and one erased stroke can change a letter.
-    return Augmentation(
-        mirror, shift, erase=side * 3 // 8 if strength == "strong" and mirror else 0
-    )

@@ -11,6 +11,7 @@ from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.data.batches import Batching
 from paddlecnn.graph.graph import Graph
 from paddlecnn.results import Accuracy, History
+from paddlecnn.training import weight_decay
 from paddlecnn.training.config import Count, Positive
 from paddlecnn.training.events import Progress, duration
 from paddlecnn.training.job import Job, WorkerContext
@@ -68,6 +69,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
             "batch size": str(self.batching.size),
             "optimizer": name,
             "lr": f"{self.lr:.3g}, falling to 0" if self.anneal else f"{self.lr:.3g}",
+            "weight decay": weight_decay.describe(objective),
             "label smoothing": f"{smoothing:g}" if smoothing else "",
             "augment": self.batching.augmentation.describe(),
             "balance": "each class drawn equally often" if self.batching.balance else "",

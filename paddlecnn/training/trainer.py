@@ -12,7 +12,6 @@ from safetensors import numpy as safetensors
 from paddlecnn.backend.lowering import nn_layer
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.train_step import TrainStep
-from paddlecnn.data.batches import Batches
 from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.parallel import prefetched
 from paddlecnn.errors import PaddleCNNError
@@ -22,6 +21,7 @@ from paddlecnn.graph.weights import Defaults, initial_weights
 from paddlecnn.results import EpochMetrics, Evaluation, StepMetrics
 from paddlecnn.tasks import Floats
 from paddlecnn.training import calibration, checkpoint, finetune, preflight, recipes
+from paddlecnn.training.augmenting import training_batches
 from paddlecnn.training.checkpoint import BEST, Checkpoint, SaveTimer
 from paddlecnn.training.evaluate import Evaluator, standard_error
 from paddlecnn.training.events import Diverged, Stopped
@@ -118,7 +118,7 @@ class Trainer:
             loss_scale=self.position.loss_scale,
         )  # fmt: skip
         self.evaluator = Evaluator(job, self.run.graph, self.context)
-        self.batches = Batches(self.data.train, self.plan.batching, self.options.seed)
+        self.batches = training_batches(job, self.plan.batching)
         self.clock = Clock(self.plan, self.position, job, self.context, graph)
 
     # Fine-tuning
@@ -236,11 +236,10 @@ class Trainer:
         so_far = position.epoch_totals
         position.epoch_totals = so_far[0] + loss, so_far[1] + correct, so_far[2] + count
         epoch, lr = position.step / self.batches.steps_per_epoch, self.plan.lr
-        position.history.steps.append(
-            StepMetrics(
-                position.step, epoch, loss / count, correct / count, lr * self.clock.lr_factor
-            )
-        )
+        lr *= self.clock.lr_factor
+        metrics = StepMetrics(position.step, epoch, loss / count, correct / count, lr)
+        position.history.steps.append(metrics)
+        self.tell(metrics)
 
     def _end_epoch(self) -> None:
         position, weights = self.position, self._finite(self.train_step.weights())
