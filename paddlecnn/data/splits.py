@@ -91,3 +91,12 @@ def folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
         np.add.at(held[:, fold], members[group], 1)
         totals[fold] += sizes[group]
     return fold_of[group_of]
+
+
+def classes_in_turn(labels: Indices) -> Indices:
+    """An order in which any start has each class in proportion, and at least once."""
+    shuffled = np.random.default_rng(0).permutation(len(labels))
+    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+    counts = np.bincount(labels)
+    place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels[by_class]]
+    return np.asarray(by_class[np.argsort(place / counts[labels[by_class]], kind="stable")])

@@ -55,7 +55,7 @@ class Classifier:
         self.classes = list(self.record.classes)
         self.preprocessing = self.record.preprocessing
         self.mirror_views = self.record.mirror_views if mirror_views is None else mirror_views
-        self._predicts_from_embeddings = False
+        self._predicts_from_embeddings = bool(self.record.unsure and self.record.unsure.class_means)
 
     def __repr__(self) -> str:
         shape = format_shape(self.preprocessing.input)
@@ -100,7 +100,11 @@ class Classifier:
     def predict_batch(self, images: Images, total: int = 0) -> list[Prediction]:
         """A prediction for each image. The arguments are those of `probabilities`."""
         outputs = self._run(images, total, self._predicts_from_embeddings)
-        return [Prediction(self.record.classes, row) for row in outputs.probabilities]
+        unsure = [False] * len(images)
+        if rule := self.record.unsure:
+            unsure = rule.judge(self.record.graph, *outputs)
+        rows = zip(outputs.probabilities, unsure, strict=True)
+        return [Prediction(self.record.classes, *row) for row in rows]
 
     def prepare(self, count: int = 1) -> None:
         """Start Paddle and build its program now, and not at the first call with so many."""

@@ -23,8 +23,9 @@ from paddlecnn.store.files import (
 )
 from paddlecnn.store.foreign import why_no_model
 from paddlecnn.store.limits import MAX_RECORD_BYTES, check_graph
+from paddlecnn.unsure import UnsureRule
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "model.json"
 WEIGHTS = "weights.safetensors"
 PROGRAMS = ("inference.json", "inference.pdmodel")
@@ -48,6 +49,7 @@ class ModelRecord(msgspec.Struct, frozen=True, kw_only=True):
     data: DataRecord
     provenance: dict[str, Any]
     checksums: dict[str, str]
+    unsure: UnsureRule | None = None
     graph: Graph
 
     @property
@@ -67,6 +69,7 @@ def write_model(
     data: DataRecord,
     provenance: Mapping[str, Any],
     mirror_views: bool = False,
+    unsure: UnsureRule | None = None,
 ) -> ModelRecord:
     """Finish a folder that holds its inference files. model.json comes last, and marks it whole."""
     # As it will be read back (a 1 as 1.0), or its checksum would differ then.
@@ -87,6 +90,7 @@ def write_model(
         data=data,
         provenance=dict(provenance),
         checksums=checksums | {"network": _network_checksum(graph, temperature)},
+        unsure=unsure,
         graph=graph,
     )
     with atomic_write(folder / RECORD) as file:
@@ -176,6 +180,8 @@ def _check_record(record: ModelRecord) -> None:
             f"its graph takes {format_shape(network.input)} and its preprocessing gives "
             f"{format_shape(record.preprocessing.input)}; they must agree, with 1 or 3 channels"
         )
+    if record.unsure and not record.unsure.fits(record.graph):
+        raise PaddleCNNError("its class means are not those of its graph")
     if len(set(record.classes)) != len(record.classes):
         raise PaddleCNNError("two of its classes have one name")
     if (logits := network.shapes[network.output]) != (len(record.classes),):

@@ -103,6 +103,14 @@ def _as_kernel(value: NDArray[np.float32], shape: ops.Shape) -> NDArray[np.float
     return value.reshape(shape) if shape == (*value.shape, 1, 1) else value
 
 
+def pixel_statistics(declared: Pretrained | None, channels: int) -> tuple[list[float], list[float]]:
+    """The mean and std by which the weights' own training images were normalized."""
+    known = declared or Pretrained("")
+    if channels == 1:
+        return [sum(known.mean) / 3], [sum(known.deviation) / 3]
+    return list(known.mean), list(known.deviation)
+
+
 def _fit_to_grey(weights: Weights, graph: Graph) -> None:
     """A grey image is three equal channels, so the first filters' three planes add up."""
     for node in graph.nodes:

@@ -16,12 +16,12 @@ from paddlecnn.data.prepare import MOST_VALIDATION, PreparedData
 from paddlecnn.data.splits import folds
 from paddlecnn.errors import UsageError
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.readout import section_ends
 from paddlecnn.graph.rewrites import freeze
 from paddlecnn.training import augmenting, calibration, recipes
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.defaults import GPU_SPEEDUP, forward_speed
 from paddlecnn.training.job import Job, WorkerContext
-from paddlecnn.training.readout import section_ends
 from paddlecnn.training.schedule import Layers, Plan, step_work
 
 HELD_OUT_SHARE = 0.2

@@ -8,7 +8,9 @@ import numpy as np
 
 from paddlecnn.data.image_set import ImageSet, Indices
 from paddlecnn.data.memory import Mask
+from paddlecnn.data.splits import classes_in_turn
 from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.readout import add_readout
 from paddlecnn.results import Accuracy, EpochMetrics, Evaluation
 from paddlecnn.tasks import Floats
 from paddlecnn.training import calibration
@@ -16,9 +18,9 @@ from paddlecnn.training.events import Progress
 from paddlecnn.training.features import FeatureExtractor, Features
 from paddlecnn.training.head import MOST_IMAGES_FOR_GRIDS, HeadFitter, own_head
 from paddlecnn.training.job import Job, WorkerContext
-from paddlecnn.training.readout import add_readout
 from paddlecnn.training.recipes import is_balanced
 from paddlecnn.training.schedule import writing_seconds
+from paddlecnn.unsure import UnsureRule, fit_unsure_rule
 
 FITTING_SECONDS_PER_IMAGE = 2e-3
 
@@ -84,9 +86,9 @@ class FrozenModel:
         linear = self.fitter.refit(self.head, chosen)
         return self.fitter.head_weights(self._head_name, linear, like=self.head.linear)
 
-    def embeddings(self) -> Floats:
-        """What the network's head reads, for each of its training images."""
-        return self.fitter.features[:, self.fitter.columns_of(self.head.linear)[1]]
+    def unsure_rule(self, graph: Graph) -> UnsureRule:
+        embeddings = self.fitter.features[:, self.fitter.columns_of(self.head.linear)[1]]
+        return fit_unsure_rule(graph, embeddings, self.images.labels, self.images.groups, None)
 
     def logits(self, images: ImageSet) -> Floats:
         """For the validation or test images, as [views, images, classes]."""
@@ -124,7 +126,7 @@ class FrozenModel:
         if self.context.group.size > 1 or not self.job.options.time:
             self._compute(features)
             return np.arange(len(train)), self._from_all_ranks(features, len(train))
-        self._compute(features, _classes_in_turn(train.labels), self.job.options.time)
+        self._compute(features, classes_in_turn(train.labels), self.job.options.time)
         return np.flatnonzero(features.known), features.values[features.known]
 
     def _compute(
@@ -147,12 +149,3 @@ class FrozenModel:
                 needed += FITTING_SECONDS_PER_IMAGE * features.known.sum()
                 if seconds and needed > seconds and features.known.sum() >= least:
                     break
-
-
-def _classes_in_turn(labels: Indices) -> Indices:
-    """An order in which any start has each class in proportion, and at least once."""
-    shuffled = np.random.default_rng(0).permutation(len(labels))
-    by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
-    counts = np.bincount(labels)
-    place = np.arange(len(labels)) - (np.cumsum(counts) - counts)[labels[by_class]]
-    return np.asarray(by_class[np.argsort(place / counts[labels[by_class]], kind="stable")])

@@ -9,9 +9,9 @@ from paddlecnn.data.image_set import Indices
 from paddlecnn.data.memory import Mask
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node, Weights
+from paddlecnn.graph.readout import FEATURES, STANDARDIZE, Kind, Readout, head_blocks
 from paddlecnn.tasks import SINGLE_LABEL, Floats, Task
 from paddlecnn.training.calibration import fit_temperature
-from paddlecnn.training.readout import FEATURES, STANDARDIZE, Kind, Readout, head_blocks
 from paddlecnn.training.ridge import Ridge
 
 Mix = dict[Kind, float]

@@ -18,6 +18,7 @@ from paddlecnn.results import Accuracy, Evaluation, History, StepMetrics
 from paddlecnn.tasks import SINGLE_LABEL, Task
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.events import Event
+from paddlecnn.unsure import UnsureRule
 
 if TYPE_CHECKING:
     from paddlecnn.backend.distributed.process_group import ProcessGroup
@@ -80,6 +81,7 @@ class TrainedModel:
     validation_accuracy: float | None
     cross_validation: Accuracy | None
     """Only if the model is the one that was cross-validated: a head on frozen features."""
+    unsure: UnsureRule
     caveats: list[str]
     choices: dict[str, str]
     """The recipe's choices, in words."""

@@ -17,13 +17,18 @@ from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph import ops
-from paddlecnn.graph.declarations import ModelInfo, Pretrained
+from paddlecnn.graph.declarations import ModelInfo
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.registry.datasets import LoadedReader, find_reader
 from paddlecnn.registry.models import LoadedModel, factory_for, load_model
 from paddlecnn.store.limits import check_graph
 from paddlecnn.store.model_dir import ModelRecord, read_model
-from paddlecnn.store.pretrained import DownloadError, find_pretrained, load_pretrained
+from paddlecnn.store.pretrained import (
+    DownloadError,
+    find_pretrained,
+    load_pretrained,
+    pixel_statistics,
+)
 from paddlecnn.system import quoted
 from paddlecnn.training import defaults
 from paddlecnn.training.checkpoint import Checkpoint
@@ -176,11 +181,7 @@ def _job_for_model(
         black, white = tutorial.pixels
         mean, std = [-black / (white - black)], [1 / (white - black)]
     elif options.pretrained:
-        declared = model.info.pretrained or Pretrained("")
-        mean, std = (
-            list(values) if shape[0] == 3 else [sum(values) / 3]
-            for values in (declared.mean, declared.deviation)
-        )
+        mean, std = pixel_statistics(model.info.pretrained, shape[0])
     else:
         sample = training_sample(data).transpose(1, 0, 2, 3).reshape(shape[0], -1)
         mean = (sample.mean(axis=1) / 255).tolist()

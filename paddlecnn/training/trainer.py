@@ -28,6 +28,7 @@ from paddlecnn.training.events import Diverged, Stopped
 from paddlecnn.training.frozen import FrozenModel
 from paddlecnn.training.job import Job, TrainedModel, WorkerContext, training_sample
 from paddlecnn.training.schedule import Clock, Position
+from paddlecnn.training.unsure import unsure_rule
 
 
 class Trainer:
@@ -340,6 +341,10 @@ class Trainer:
         test = self._logits(data.test)
         single_view = evaluator.evaluation(test[:1], data.test).accuracy
         evaluation, clean = evaluator.evaluation(test, data.test, temperature), data.test_is_clean
+        graph = self.run.graph
+        unsure = (
+            self.frozen.unsure_rule(graph) if self.frozen else unsure_rule(evaluator, self.tensors)
+        )
 
         seconds, epochs = position.seconds, position.history.epochs
         if not epochs:
@@ -353,7 +358,7 @@ class Trainer:
         if position.kept:
             choices |= {"fine-tune": position.kept, "features": position.features}
         return TrainedModel(
-            graph=self.run.graph,
+            graph=graph,
             weights=self.tensors,
             temperature=temperature,
             history=position.history,
@@ -363,6 +368,7 @@ class Trainer:
             single_view_accuracy=single_view,
             validation_accuracy=validated,
             cross_validation=position.cross_validation,
+            unsure=unsure,
             caveats=caveats,
             choices=choices,
             environment=self.context.describe(),

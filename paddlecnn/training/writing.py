@@ -67,6 +67,7 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
         data=data.record,
         provenance=provenance,
         mirror_views=options.mirror_views,
+        unsure=trained.unsure,
     )
     if options.data:
         locations.remember(data.record, options.data)

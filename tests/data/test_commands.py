@@ -61,7 +61,7 @@ def test_show_draws_what_the_network_sees_and_overwrites_nothing(tmp_path):
     assert "3x28x28" in run(*arguments, "--overwrite", "--model", "lenet-mnist").stdout
 
 
-@pytest.mark.parametrize(("more", "shape"), [([], "3x8x8"), (["--pretrained"], "3x32x32")])
+@pytest.mark.parametrize(("more", "shape"), [([], "3x8x8"), (["--pretrained"], "3x64x64")])
 def test_show_takes_the_input_that_train_would(tmp_path, more, shape):
     arguments = [class_folders(tmp_path / "data", a=1, b=1), "--out", tmp_path / "grid.png"]
     assert shape in run("show", *arguments, "--model", "resnet18", *more).stdout

@@ -71,7 +71,7 @@ def test_other_folders_are_called_what_they_are(tmp_path, names, message):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda r: r.update(format_version=2, graph="new"), "version 2.*Upgrade paddlecnn"),
+        (lambda r: r.update(format_version=3, graph="new"), "version 3.*Upgrade paddlecnn"),
         (lambda r: r["classes"].pop(), "names 2 classes"),
         (lambda r: r.update(classes=["a", "a", "b"]), "one name"),
         (lambda r: r.update(temperature=0), "temperature"),

@@ -9,6 +9,9 @@ from dataclasses import dataclass
 from itertools import accumulate
 from typing import Literal
 
+import numpy as np
+from numpy.typing import NDArray
+
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node
 
@@ -47,6 +50,15 @@ def head_blocks(graph: Graph) -> tuple[str, ...]:
     """The blocks that a model's own head reads, with the deepest first."""
     assert graph.head
     return next((n.inputs for n in graph.nodes if n.name == FEATURES), graph.head.inputs)
+
+
+def deepest_features(graph: Graph, embeddings: NDArray[np.float32]) -> NDArray[np.float32]:
+    """From what a model's head reads, the deepest block, as it was before it was standardized."""
+    (width,) = graph.shapes[head_blocks(graph)[0]]
+    match next((node.op for node in graph.nodes if node.name == STANDARDIZE), None):
+        case ops.Affine(scale=scale, shift=shift):
+            return np.asarray((embeddings[:, :width] - shift[:width]) / scale[:width], np.float32)
+    return embeddings[:, :width]
 
 
 def add_readout(graph: Graph, grids: bool) -> Readout:
