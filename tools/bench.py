@@ -1,6 +1,6 @@
 """Time paddlecnn beside its peers, in turns and on the same cores, and print a Markdown table.
 
-Needs PyTorch, OpenVINO and the [onnx] extra. Rows that read CIFAR-10 or dogs-vs-cats need
+Needs PyTorch, timm, OpenVINO and the [onnx] extra. Rows that read public data need
 PADDLECNN_DATA. A ratio above 1 means that paddlecnn is faster than the fastest peer, which is
 named first. A figure with no unit is images a second.
 """
@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from math import prod
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 
 import psutil
 from bench_peer import precisions, shape_of
@@ -31,6 +31,7 @@ TOOLS = Path(__file__).resolve().parent
 PADDLECNN = [sys.executable, "-m", "paddlecnn"]
 OURS = [sys.executable, TOOLS / "bench_ours.py"]
 PEER = [sys.executable, TOOLS / "bench_peer.py"]
+EXPERT = [sys.executable, TOOLS / "bench_expert.py"]
 if DATA := os.environ.get("PADDLECNN_DATA"):  # The commands run in another folder.
     DATA = Path(DATA).absolute()
     os.environ["PADDLECNN_DATA"] = str(DATA)
@@ -83,9 +84,11 @@ class Run:
         return float(self.output.split()[-1])
 
 
-def run(*command: object, watch_memory: bool = False) -> Run:
+def run(*command: object, watch_memory: bool = False, cache: str = "") -> Run:
     """Run a command. Its memory is the most that its processes held together."""
-    environment = os.environ | (PEER_ENVIRONMENT if PEER[1] in command else {})
+    environment = os.environ | (PEER_ENVIRONMENT if command[1] in (PEER[1], EXPERT[1]) else {})
+    if cache:
+        environment["PADDLECNN_CACHE"] = cache
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
         start, peak = time.perf_counter(), 0
         process = subprocess.Popen(
@@ -226,6 +229,24 @@ def inferring(
     return commands(ours, {f"PyTorch {precision}": peer}, options.rounds)
 
 
+def fine_tuning(folder: Path, options: argparse.Namespace) -> Iterator[Line]:
+    """`train` with no options and an empty cache, against an expert's script. A turn is a seed."""
+    ours, theirs = [], []
+    for seed in range(options.rounds):
+        with tempfile.TemporaryDirectory() as scratch:
+            command = [*PADDLECNN, "train", "--data", folder, "--seed", seed, "--json"]
+            ours.append(run(*command, "--out", f"{scratch}/out", cache=scratch, watch_memory=True))
+        theirs.append(run(*EXPERT, folder, seed))
+    accuracy = mean(json.loads(r.output)["test_accuracy"] for r in ours)
+    our_seconds, seconds = (median(r.seconds for r in runs) for runs in (ours, theirs))
+    yield (
+        "",
+        f"{accuracy:.1%} in {our_seconds:.0f} s; {max(r.megabytes for r in ours):,.0f} MB",
+        f"timm {mean(r.number for r in theirs):.1%} in {seconds:.0f} s",
+        seconds / our_seconds,
+    )
+
+
 def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], Iterator[Line]]]]:
     def whole(ours: list, peers: dict[str, list], rounds: int = 0) -> Callable:
         return lambda options: commands(ours, peers, rounds or options.rounds)
@@ -240,6 +261,8 @@ def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], Iterator[Line]]
     yield "--help", whole(["--help"], {"import click": [sys.executable, "-c", "import click"]}, 15)
     if not DATA:
         return
+    for test in sorted(DATA.glob("transfer/*/test")):
+        yield f"photos, {test.parent.name}", partial(fine_tuning, test.parent)
     photos = DATA / "dogs-vs-cats"
     for model in ("vgg13", "mobilenetv3-small", "convnext-tiny"):
         one = min(photos.rglob("*.jpg"))
