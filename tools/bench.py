@@ -225,8 +225,9 @@ def inferring(
     model: str, photos: Path, precision: str, options: argparse.Namespace
 ) -> Iterator[Line]:
     ours = ["infer", saved(model), photos, "--no-mirror-views", "--precision", precision]
-    peer = [*PEER, "infer", model, photos, precision]
-    return commands(ours, {f"PyTorch {precision}": peer}, options.rounds)
+    names = sorted({"float32", precision})  # PyTorch is not always faster in bfloat16.
+    peers = {f"PyTorch {name}": [*PEER, "infer", model, photos, name] for name in names}
+    return commands(ours, peers, options.rounds)
 
 
 def fine_tuning(folder: Path, options: argparse.Namespace) -> Iterator[Line]:
