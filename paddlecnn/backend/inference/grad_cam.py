@@ -1,13 +1,12 @@
 """Grad-CAM (Selvaraju et al., 2017), as a static program on the plain lowering."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.backend.lowering.plain import PlainLowering
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
+from paddlecnn.backend.runtime.versions import paddle_gradients
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
 
 
@@ -24,9 +23,7 @@ class GradCam:
             target = paddle.static.data("target", [1, self._classes], "float32")
             tensors = PlainLowering(graph, self._session).run(images)
             logits, maps = tensors[graph.output], tensors[layer]
-            with warnings.catch_warnings():  # Paddle 3.3 warns of a call in its own backward pass.
-                warnings.filterwarnings("ignore", "Tensor do not have 'place'")
-                (gradient,) = paddle.static.gradients([logits], [maps], [target])
+            (gradient,) = paddle_gradients(logits, [maps], target)
             importance = paddle.mean(gradient, axis=[2, 3], keepdim=True)
             self._heat = paddle.nn.functional.relu(paddle.sum(importance * maps, axis=1))
 

@@ -10,6 +10,7 @@ from paddlecnn.backend.lowering.nn_layer import lower_layer
 from paddlecnn.backend.runtime.replicas import Replica
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import Variable, paddle
+from paddlecnn.backend.runtime.versions import paddle_gradients
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node
 
@@ -50,7 +51,7 @@ class PlainLowering(Lowering):
 
         def gradients(seed: Variable) -> dict[str, Variable]:
             wanted = {name: p for name, p in stored.items() if not p.stop_gradient}
-            found = paddle.static.gradients([output], list(wanted.values()), [seed])
+            found = paddle_gradients(output, list(wanted.values()), seed)
             return {
                 name: gradient
                 for name, gradient in zip(wanted, found, strict=True)

@@ -1,6 +1,7 @@
 """Where Paddle 2.6 and 3.x differ. The two have different program formats and kernel calls."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -65,6 +66,13 @@ def scale_channels(x: Variable, scale: Variable, shift: Variable, order: str = "
         "affine_channel", {"X": x, "Scale": scale, "Bias": shift}, {"Out": out}, data_layout=order
     )
     return out
+
+
+def paddle_gradients(output: Variable, inputs: list[Variable], seed: Variable) -> list[Variable]:
+    """Add Paddle's own backward pass. An input that the output does not depend on gets None."""
+    with warnings.catch_warnings():  # Paddle 3.3 warns of a call that it makes itself.
+        warnings.filterwarnings("ignore", "Tensor do not have 'place'")
+        return list(paddle.static.gradients([output], inputs, [seed]))
 
 
 def gelu_gradient(x: Variable, gradient: Variable) -> Variable:
