@@ -1,4 +1,4 @@
-"""`paddlecnn data`: check, show or split a data set, or clear the cache."""
+"""`paddlecnn data`: check, audit, show or split a data set, or clear the cache."""
 
 from pathlib import Path
 from typing import Literal
@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 
 from paddlecnn.cli import options
+from paddlecnn.cli.audit import command as audit_command
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import claim, overwrite
 from paddlecnn.data import cache
@@ -36,10 +37,13 @@ _seed = click.option("--seed", type=click.IntRange(min=0), default=0, show_defau
 
 @click.group("data")
 def command() -> None:
-    """Check, show or split a data set, or clear the cache.
+    """Check, audit, show or split a data set, or clear the cache.
 
     DATA is what `train --data` takes: a name, a path or NAME:PATH.
     """
+
+
+command.add_command(audit_command)
 
 
 @command.command()

@@ -18,7 +18,7 @@ from paddlecnn.data.splits import Mask, group_names
 
 THUMBNAILS = Preprocessing((1, THUMBNAIL_SIDE, THUMBNAIL_SIDE))
 """For commands that group images but have no network. A JPEG is decoded in enough detail."""
-COPIES = "equal pixels"
+COPIES, SIMILAR = "equal pixels", "similar pixels"
 _OFF = ("none", "off", "false", "no")
 _MOST_OF_CLASS = 0.75
 """Images that look alike and make up more of a class than this are just how that class looks."""
@@ -149,8 +149,8 @@ def _look_alikes(signatures: Signatures, labels: Indices) -> list[Links]:
     certain = np.delete(passed, LIKELY, axis=1).any(axis=1)
     likely = passed[:, LIKELY] & ~certain
     return [
-        Links("similar pixels", first[certain], second[certain]),
-        Links("similar pixels", first[likely], second[likely], certain=False),
+        Links(SIMILAR, first[certain], second[certain]),
+        Links(SIMILAR, first[likely], second[likely], certain=False),
     ]
 
 

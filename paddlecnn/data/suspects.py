@@ -1,6 +1,6 @@
 """Ranks the images whose labels may be wrong, from predictions of models that never saw them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from paddlecnn.data.dataset import Dataset, Source
+from paddlecnn.data.duplicates import COPY, components, similar_pairs
+from paddlecnn.data.groups import COPIES, SIMILAR, Relations, signatures_of
+from paddlecnn.data.image_set import ImageSet
+
+FENCE = 2.0
+"""An outlier is this many interquartile ranges beyond the upper quartile (Tukey's rule)."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,7 +71,6 @@ def audit_labels(
     places: Sequence[tuple[str, int]],
     probabilities: NDArray[np.float32],
     outlier_scores: NDArray[np.float32],
-    outlier_cut: float,
     look_alike_groups: NDArray[np.int64],
 ) -> LabelAudit:
     """Each argument after the data set has a row for each image.
@@ -87,7 +92,8 @@ def audit_labels(
     groups = _groups(look_alike_groups)
     conflicts = [group for group in groups if len(set(labels[group])) > 1]
     agreeing = [group for group in groups if len(set(labels[group])) == 1]
-    outliers = outlier_scores > outlier_cut
+    lower, upper = np.quantile(outlier_scores, [0.25, 0.75])
+    outliers = outlier_scores > upper + FENCE * (upper - lower)
     listed = (suggested != labels) | outliers
     rivals = {row: other for group in conflicts for row, other in _rivals(group, labels).items()}
     listed[list(rivals)] = True
@@ -106,6 +112,21 @@ def audit_labels(
         for row in sorted(rows[listed].tolist(), key=lambda row: -scores[row])
     ]
     return LabelAudit(dataset.classes, images, suspects, conflicts + agreeing)
+
+
+def find_look_alikes(splits: Mapping[str, ImageSet], relations: Relations) -> NDArray[np.int64]:
+    """A number for each image, which its look-alikes share. Names and sources do not count."""
+    pairs = [
+        (links.first, links.second)
+        for links in relations.links
+        if links.certain and links.reason in (COPIES, SIMILAR)
+    ]
+    # A split ignores a copy that was saved again under another label, but an audit must show it.
+    similar = similar_pairs(np.concatenate([signatures_of(images) for images in splits.values()]))
+    copies = similar.passed[:, COPY]
+    pairs.append((similar.first[copies], similar.second[copies]))
+    first, second = map(np.concatenate, zip(*pairs, strict=True))
+    return components(len(relations.hashes), first, second)
 
 
 def _rivals(group: list[int], labels: NDArray[np.int64]) -> dict[int, int]:

@@ -19,7 +19,7 @@ def audit_of(dataset, probabilities, outliers=(), groups=None):
     rows = np.arange(len(places))
     scores = np.isin(rows, outliers).astype("f4")
     groups = rows if groups is None else np.array(groups)
-    return audit_labels(dataset, places, np.float32(probabilities), scores, 0.5, groups)
+    return audit_labels(dataset, places, np.float32(probabilities), scores, groups)
 
 
 @pytest.fixture
