@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from threadpoolctl import threadpool_limits
 
 from paddlecnn.data.signatures import Signatures, shifted
 
@@ -59,6 +60,8 @@ class Pairs(NamedTuple):
     """A column for each of the RULES."""
 
 
+# These products are small, and BLAS's threads would wait for the core on which Paddle is starting.
+@threadpool_limits.wrap(1, "blas")
 def similar_pairs(signatures: Signatures) -> Pairs:
     """The pairs that pass any rule. Of images with equal pixels, only the first is in a pair."""
     # This also sorts by content, so the result does not depend on the order of the files.

@@ -18,7 +18,9 @@ def choose_rules(
     graph: Graph, weights: Weights, options: TrainOptions, batch_size: int, steps: float
 ) -> tuple[Rule, dict[str, Rule]]:
     """The default rule, and the rule of each weight that has its own."""
-    gentleness = 0.1 if options.pretrained or options.init else 1
+    gentleness = 1.0
+    if options.pretrained or options.init:  # Batch norm makes a network tolerate longer steps.
+        gentleness = 0.1 if any(isinstance(n.op, ops.BatchNorm) for n in graph.nodes) else 0.03
     if options.optimizer == "sgd":
         return SGD(options.lr or 0.02 * gentleness, momentum=0.9), {}
 
