@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,6 +12,7 @@ from numpy.typing import NDArray
 CALIBRATION_BINS = 15
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
 _PRIOR_GROUPS = 4
+_Evaluation = TypeVar("_Evaluation", bound="Evaluation")
 
 
 class StepMetrics(msgspec.Struct, frozen=True):
@@ -49,6 +51,12 @@ class ClassScore(msgspec.Struct, frozen=True):
     precision: float
     recall: float
     f1: float
+
+    @classmethod
+    def of(cls, label: str, actual: int, named: int, hits: int) -> "ClassScore":
+        """From how many images have the class, how many are given it, and how many both."""
+        f1 = 2 * hits / max(actual + named, 1)
+        return cls(label, actual, hits / max(named, 1), hits / max(actual, 1), f1)
 
 
 class Confusion(msgspec.Struct, frozen=True):
@@ -164,6 +172,11 @@ class Prediction:
         return self.classes[self.probabilities.argmax()]
 
     @property
+    def labels(self) -> list[str]:
+        """The classes that the image has, likeliest first. A single-label model names one."""
+        return [self.label]
+
+    @property
     def probability(self) -> float:
         return float(self.probabilities.max())
 
@@ -185,12 +198,16 @@ class Evaluation:
     """Probabilities for labelled images, a row each, and the figures that follow from them."""
 
     classes: tuple[str, ...]
-    labels: NDArray[np.int64] = field(repr=False)
+    labels: NDArray[Any] = field(repr=False)
     probabilities: NDArray[np.float32] = field(repr=False)
     groups: NDArray[np.int64] | None = field(default=None, repr=False)
     """A number for each image, which related images share. None if all are independent."""
 
-    def subset(self, chosen: NDArray[np.bool_]) -> "Evaluation":
+    def names(self, answer: Any) -> list[str]:
+        """The classes that one item of `labels` or `predicted` stands for."""
+        return [self.classes[answer]]
+
+    def subset(self: _Evaluation, chosen: NDArray[np.bool_]) -> _Evaluation:
         groups = None if self.groups is None else self.groups[chosen]
         rows = self.probabilities[chosen]
         return replace(self, labels=self.labels[chosen], probabilities=rows, groups=groups)
@@ -209,7 +226,7 @@ class Evaluation:
 
     @cached_property
     def correct(self) -> NDArray[np.bool_]:
-        return np.equal(self.predicted, self.labels)
+        return np.asarray(np.equal(self.predicted, self.labels))
 
     @property
     def accuracy(self) -> float:
@@ -260,10 +277,7 @@ class Evaluation:
             np.bincount(labels, minlength=len(self.classes)).tolist()
             for labels in (self.labels, self.predicted, self.labels[self.correct])
         )
-        return [
-            ClassScore(label, a, h / max(n, 1), h / max(a, 1), 2 * h / max(a + n, 1))
-            for label, a, n, h in zip(self.classes, actual, named, hits, strict=True)
-        ]
+        return [ClassScore.of(*row) for row in zip(self.classes, actual, named, hits, strict=True)]
 
     @cached_property
     def confusions(self) -> list[Confusion]:
@@ -283,19 +297,25 @@ class Evaluation:
 
     @cached_property
     def calibration(self) -> list[ConfidenceBin]:
-        """The predictions in equal ranges of confidence; empty ranges are left out."""
-        edges = np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1]
-        bins = np.searchsorted(edges, self.confidence)
-        return [
-            ConfidenceBin(
-                int(rows.sum()),
-                float(self.confidence[rows].mean(dtype=np.float64)),
-                float(self.correct[rows].mean()),
-            )
-            for rows in (bins == index for index in np.unique(bins))
-        ]
+        return confidence_bins(self.confidence, self.correct)
 
     @property
     def calibration_error(self) -> float:
         """The expected gap between confidence and accuracy (ECE)."""
-        return sum(b.count * abs(b.confidence - b.accuracy) for b in self.calibration) / self.count
+        gaps = sum(b.count * abs(b.confidence - b.accuracy) for b in self.calibration)
+        return gaps / sum(b.count for b in self.calibration)
+
+
+def confidence_bins(
+    confidence: NDArray[np.float32], correct: NDArray[np.bool_]
+) -> list[ConfidenceBin]:
+    """The predictions in equal ranges of confidence; empty ranges are left out."""
+    bins = np.searchsorted(np.linspace(0, 1, CALIBRATION_BINS + 1)[1:-1], confidence)
+    return [
+        ConfidenceBin(
+            int(rows.sum()),
+            float(confidence[rows].mean(dtype=np.float64)),
+            float(correct[rows].mean()),
+        )
+        for rows in (bins == index for index in np.unique(bins))
+    ]

@@ -33,10 +33,22 @@ def _cross_entropy_totals(logits: Variable, targets: Variable) -> Variable:
     return paddle.stack([paddle.sum(losses), paddle.sum(paddle.cast(hits, "float32"))])
 
 
+def _binary_cross_entropy_totals(logits: Variable, targets: Variable) -> Variable:
+    """The classes' losses add up. An image is correct if every class is."""
+    losses = paddle.nn.functional.softplus(logits) - logits * targets
+    worst = paddle.min(logits * paddle.scale(targets, 2.0, -1.0), 1)
+    return paddle.stack([paddle.sum(losses), paddle.sum(paddle.nn.functional.relu(worst.sign()))])
+
+
 LOSSES: dict[Loss, LossOps] = {
     "cross_entropy": LossOps(
         paddle.nn.functional.softmax,
         lambda targets, share: paddle.scale(targets, 1 - share, share / targets.shape[1]),
         _cross_entropy_totals,
+    ),
+    "binary_cross_entropy": LossOps(
+        paddle.nn.functional.sigmoid,
+        lambda targets, share: paddle.scale(targets, 1 - share, share / 2),
+        _binary_cross_entropy_totals,
     ),
 }

@@ -13,6 +13,7 @@ from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.predicting import claim, overwrite
 from paddlecnn.data import cache
 from paddlecnn.data.check import Audit, audit
+from paddlecnn.data.dataset import label_text
 from paddlecnn.data.groups import THUMBNAILS
 from paddlecnn.data.image_set import load, load_settled, report_unreadable
 from paddlecnn.data.images.decoding import Preprocessing
@@ -137,7 +138,7 @@ def show(
         images = load(dataset, split, preprocessing, note, chosen)
     report_unreadable(images, split, note)
     order = np.argsort(images.labels, kind="stable")
-    captions = [dataset.classes[label] for label in images.labels[order]]
+    captions = [label_text(dataset.classes, images.classes_of(row)) for row in order]
     write_grid(out, images.take(order), captions, note)
     say(f"Drew {len(order)} images at {'x'.join(map(str, shape))} in {out}")
 

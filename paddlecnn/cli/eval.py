@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 import msgspec
 
-from paddlecnn.cli import options
+from paddlecnn.cli import eval_multi_label, options
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.eval_thresholds import print_thresholds, recall_option, threshold_figures
 from paddlecnn.cli.predicting import MIRRORED, claim, overwrite, with_model
@@ -14,6 +14,7 @@ from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.images.decoding import open_image
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.evaluation import evaluate, images_to_score
+from paddlecnn.multi_label import MultiLabelEvaluation
 from paddlecnn.reports.tables import csv_file
 from paddlecnn.reports.wording import class_share_text, share_text, worst_classes_text
 from paddlecnn.results import Accuracy, Evaluation
@@ -68,7 +69,9 @@ def command(
             "unreadable": len(images.unreadable),
             "mirror_views": model.mirror_views,
         }
-        say_json(_figures(evaluation, top) | threshold_figures(evaluation, recall) | extra)
+        say_json(_figures(evaluation, top, recall) | extra)
+    elif isinstance(evaluation, MultiLabelEvaluation):
+        eval_multi_label.print_figures(evaluation, held.is_clean, model.mirror_views)
     else:
         _print_figures(evaluation, clean, top, model.mirror_views)
         _print_classes(evaluation)
@@ -83,7 +86,9 @@ def command(
         note(f"Wrote {report}")
 
 
-def _figures(evaluation: Evaluation, top: int) -> dict[str, object]:
+def _figures(evaluation: Evaluation, top: int, recall: float) -> dict[str, object]:
+    if isinstance(evaluation, MultiLabelEvaluation):
+        return eval_multi_label.figures(evaluation)
     return {
         "accuracy": evaluation.accuracy,
         "count": evaluation.count,
@@ -97,6 +102,7 @@ def _figures(evaluation: Evaluation, top: int) -> dict[str, object]:
         "calibration_error": evaluation.calibration_error,
         "classes": msgspec.to_builtins(evaluation.per_class),
         "confusions": msgspec.to_builtins(evaluation.confusions),
+        **threshold_figures(evaluation, recall),
     }
 
 
@@ -136,6 +142,9 @@ def _print_classes(evaluation: Evaluation) -> None:
 
 
 def _write_predictions(path: Path, images: ImageSet, evaluation: Evaluation) -> None:
+    if isinstance(evaluation, MultiLabelEvaluation):
+        eval_multi_label.write_predictions(path, images.ids, evaluation)
+        return
     names = evaluation.classes
     with csv_file(path, ("path", "truth", "label", "probability", "correct")) as write_row:
         for row, name in enumerate(images.ids):
@@ -153,8 +162,8 @@ def _write_report(
     mistakes = [
         Mistake(
             name=ids[row],
-            truth=names[evaluation.labels[row]],
-            predicted=names[evaluation.predicted[row]],
+            truth=", ".join(evaluation.names(evaluation.labels[row])) or "nothing",
+            predicted=", ".join(evaluation.names(evaluation.predicted[row])) or "nothing",
             probability=float(evaluation.confidence[row]),
             image=open_image(images.source(row), model.preprocessing, longest=256),
         )

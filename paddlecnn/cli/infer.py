@@ -100,7 +100,7 @@ def command(
     if plot and plotted:
         _plot(model, plotted, plot)
         note(f"Drew {len(plotted)} of {len(named):,} images in {plot}")
-    if sorter and (total := sorter.counts.total()):
+    if sorter and (total := sorter.images):
         unsure = sorter.counts[UNSURE]
         remark = f", with {unsure:,} in {UNSURE}" if unsure else ""
         note(f"Sorted {total:,} of {len(named):,} images into {sort}{remark}.")
@@ -133,16 +133,20 @@ def _samples(data: str, options: dict[str, str], split: str | None) -> list[tupl
 @contextmanager
 def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Iterator[Show]:
     def as_text(name: str, prediction: Prediction) -> None:
-        best, *others = (f"{g.label} {g.probability:.1%}" for g in prediction.top(top))
-        rest = f"  ({', '.join(others)})" if others else ""
+        labels = prediction.labels
+        guesses = [g for g in prediction.top(max(top, len(labels))) if g.label not in labels]
+        others = ", ".join(f"{g.label} {g.probability:.1%}" for g in guesses)
+        rest = f"  ({others})" if others else ""
         mark = "  unsure" if prediction.unsure else ""
-        say(f"{name}: {best}{rest}{mark}")
+        say(f"{name}: {_verdict(prediction)}{rest}{mark}")
 
     def as_line(name: str, prediction: Prediction) -> None:
         say_json({"path": name, **prediction.as_json(top), "mirror_views": model.mirror_views})
 
     def as_row(name: str, prediction: Prediction) -> None:
         cells = [name, *(cell for g in prediction.top(top) for cell in (g.label, g.probability))]
+        if model.multi_label:
+            cells = [name, "|".join(prediction.labels), *prediction.probabilities.tolist()]
         if csv == STDOUT:
             cells = [printable(cell) if isinstance(cell, str) else cell for cell in cells]
         views = [True] if model.mirror_views else []
@@ -155,6 +159,8 @@ def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Ite
         return
     ranks = ["", *(f"_{rank}" for rank in range(2, top + 1))]
     header = ["path", *(f"{column}{rank}" for rank in ranks for column in ("label", "probability"))]
+    if model.multi_label:
+        header = ["path", "labels", *(f"probability_{name}" for name in model.classes)]
     header += ["mirror_views", "unsure"] if model.mirror_views else ["unsure"]
     table = nullcontext(row_writer(sys.stdout, header)) if csv == STDOUT else csv_file(csv, header)
     with table as write_row:
@@ -163,13 +169,20 @@ def _output(model: Classifier, top: int, csv: Path | None, as_json: bool) -> Ite
         note(f"Wrote {csv}")
 
 
+def _verdict(prediction: Prediction) -> str:
+    """The labels, each with its probability."""
+    shares = (prediction.probabilities[prediction.classes.index(n)] for n in prediction.labels)
+    texts = (f"{label} {share:.1%}" for label, share in zip(prediction.labels, shares, strict=True))
+    return ", ".join(texts) or "no labels"
+
+
 def _plot(model: Classifier, rows: Sequence[tuple[str, Source, Prediction]], path: Path) -> None:
     from paddlecnn.reports.plots import image_sheet, save_figure
 
     images = [open_image(source, model.preprocessing, longest=512) for _, source, _ in rows]
     views = ", mirrored views" if model.mirror_views else ""
     captions = [
-        f"{p.label} {p.probability:.1%}{', unsure' if p.unsure else ''}{views}\n{Path(name).name}"
+        f"{_verdict(p)}{', unsure' if p.unsure else ''}{views}\n{Path(name).name}"
         for name, _, p in rows
     ]
     save_figure(image_sheet(images, captions, note), path)

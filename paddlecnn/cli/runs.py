@@ -66,6 +66,7 @@ def _print(runs: Sequence[Run]) -> None:
     figures: dict[str, Callable[[Run], str | None]] = {
         "Time": lambda run: None if run.train_seconds is None else duration(run.train_seconds),
         "Tested": lambda run: None if run.test_count is None else f"{run.test_count:,}",
+        "mAP": lambda run: None if (area := run.mean_average_precision) is None else f"{area:.3f}",
         "Accuracy": lambda run: run.test.percent if run.test else None,
         "95% interval": lambda run: run.test.bounds if run.test else None,
         "Cross-val.": lambda run: run.cross_validated.percent if run.cross_validated else None,
@@ -73,6 +74,8 @@ def _print(runs: Sequence[Run]) -> None:
     filled = {name: cell for name, cell in (texts | figures).items() if any(map(cell, runs))}
     rows = ([cell(run) or "-" for cell in filled.values()] for run in runs)
     say_table(list(filled), rows, right=len(filled.keys() & figures.keys()))
+    if "mAP" in filled:
+        say("\nmAP is the mean average precision. With it, accuracy means every label right.")
     if len(fingerprints) > 1:
         say("\nOnly runs with the same number under Data had the same images and splits.")
     for run in runs:

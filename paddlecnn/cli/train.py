@@ -11,6 +11,7 @@ from paddlecnn.cli.config import config_options, print_config
 from paddlecnn.cli.console import say, say_json
 
 if TYPE_CHECKING:
+    from paddlecnn.multi_label import MultiLabelEvaluation
     from paddlecnn.training.api import TrainResult
 
 
@@ -52,6 +53,12 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
 
 def _as_json(result: "TrainResult") -> dict[str, object]:
     test, clean, validated = result.evaluation, result.without_look_alikes, result.cross_validation
+    by_task: dict[str, object] = {
+        "mean_average_precision": result.mean_average_precision,
+        "cv_mean_average_precision": result.cv_score,
+    }
+    if result.mean_average_precision is None:
+        by_task = {"balanced_accuracy": test.balanced_accuracy}
     return {
         "model_dir": str(result.model_dir),
         "test_accuracy": result.test_accuracy,
@@ -61,7 +68,7 @@ def _as_json(result: "TrainResult") -> dict[str, object]:
         "cv_accuracy": result.cv_accuracy,
         "cv_interval": (validated.low, validated.high) if validated else None,
         "accuracy_without_look_alikes": clean.value if clean else None,
-        "balanced_accuracy": test.balanced_accuracy,
+        **by_task,
         "calibration_error": test.calibration_error,
         "validation_accuracy": result.validation_accuracy,
         "mirror_views": result.mirror_views,
@@ -71,6 +78,31 @@ def _as_json(result: "TrainResult") -> dict[str, object]:
 
 
 def _say_result(result: "TrainResult") -> None:
+    from paddlecnn.multi_label import MultiLabelEvaluation
+
+    if isinstance(result.evaluation, MultiLabelEvaluation):
+        _say_multi_label_figures(result.evaluation, result.cv_score)
+    else:
+        _say_figures(result)
+    for caveat in result.caveats:
+        say(caveat)
+    say(f"Saved to {result.model_dir}. The report is {result.model_dir / 'report.html'}.")
+
+
+def _say_multi_label_figures(test: "MultiLabelEvaluation", cross_validated: float | None) -> None:
+    say(
+        f"Test mean average precision: {test.mean_average_precision:.3f}, on {test.count:,} "
+        f"images. Guessing gives {test.chance_average_precision:.2f}."
+    )
+    if cross_validated is not None:
+        say(f"Cross-validated mean average precision: {cross_validated:.3f}.")
+    say(f"Precision is {test.micro.precision:.0%}, and recall is {test.micro.recall:.0%}.")
+    say(f"Images with every label right: {test.estimate}.")
+    for worst, area, _ in test.weakest_first[:1]:
+        say(f"The lowest average precision is {area:.2f}, on {worst.count:,} of '{worst.label}'.")
+
+
+def _say_figures(result: "TrainResult") -> None:
     test, validated = result.evaluation, result.cross_validation
     say(f"Test accuracy: {test.estimate}.")
     if result.mirror_views:
@@ -87,6 +119,3 @@ def _say_result(result: "TrainResult") -> None:
         f"Always naming the largest class would score {test.majority_baseline:.0%}. "
         f"The lowest recall is {worst.recall:.0%}, on {worst.count:,} of '{worst.label}'."
     )
-    for caveat in result.caveats:
-        say(caveat)
-    say(f"Saved to {result.model_dir}. The report is {result.model_dir / 'report.html'}.")

@@ -1,6 +1,7 @@
 """Images and labels that arrive as arrays, in the forms that NumPy users keep them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, overload
 
@@ -33,6 +34,8 @@ class ArraySamples(Sequence[Sample]):
     """Each image's place in the arrays that the user gave."""
     window: Window | None = None
     """The values that became black and white, if the user gave floats."""
+    tags: NDArray[np.bool_] | None = None
+    """In multi-label data, a column for each class."""
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -45,11 +48,17 @@ class ArraySamples(Sequence[Sample]):
         if isinstance(index, slice):
             return self.subset(index)
         image = self.images[index].transpose(1, 2, 0)
-        return Sample(image, int(self.labels[index]), f"{self.name}[{self.numbers[index]}]")
+        name = f"{self.name}[{self.numbers[index]}]"
+        tags = None if self.tags is None else tuple(np.flatnonzero(self.tags[index]).tolist())
+        return Sample(image, int(self.labels[index]), name, tags=tags)
 
     def subset(self, rows: slice | NDArray[np.int64]) -> "ArraySamples":
         return replace(
-            self, images=self.images[rows], labels=self.labels[rows], numbers=self.numbers[rows]
+            self,
+            images=self.images[rows],
+            labels=self.labels[rows],
+            numbers=self.numbers[rows],
+            tags=None if self.tags is None else self.tags[rows],
         )
 
 
@@ -98,6 +107,27 @@ def is_batch(array: NDArray[Any], channels: int) -> bool:
     return array.shape[2] not in (1, 3, 4) and array.shape[0] not in one_image
 
 
+def _has_several_labels(labels: NDArray[Any]) -> bool:
+    """Whether these are rows of 0s and 1s that are not one-hot."""
+    if labels.ndim != 2 or labels.shape[1] < 2 or labels.dtype.kind not in "biuf":
+        return False
+    return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) != 1).any())
+
+
+def _tagged(
+    images: NDArray[Any], labels: NDArray[Any], classes: int, split: str, window: Window | None
+) -> ArraySamples:
+    if labels.shape != (len(images), classes) or not np.isin(labels, (0, 1)).all():
+        raise ValueError(
+            f"{len(images):,} images with {classes} classes need 0s and 1s of shape "
+            f"{len(images), classes}, not labels of shape {labels.shape}"
+        )
+    tags = labels.astype(bool)
+    by_rarity = np.argsort(tags.sum(axis=0), kind="stable")
+    rarest = np.where(tags.any(axis=1), by_rarity[tags[:, by_rarity].argmax(axis=1)], by_rarity[-1])
+    return ArraySamples(images, rarest, split, np.arange(len(images)), window, tags)
+
+
 def _flat_labels(labels: NDArray[Any], count: int) -> NDArray[Any]:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -118,7 +148,9 @@ def array_splits(
     """Check and convert each split's images and labels, and settle the class names."""
     names = None if classes is None else [str(name) for name in classes]
     splits: dict[str, ArraySamples] = {}
-    window = None
+    window, multi_label = None, False
+    with suppress(ValueError, TypeError):  # The loop below says what is wrong with such data.
+        multi_label = any(_has_several_labels(np.asarray(labels)) for _, labels in pairs.values())
     for given in sorted(pairs, key=lambda name: name != SPLITS[0]):
         split = "validation" if given in ("val", "valid") else given
         try:
@@ -126,6 +158,10 @@ def array_splits(
             images = channels_last(images)
             window = window if splits else _set_window(images)
             images = whole_pixels(images, window).transpose(0, 3, 1, 2)
+            if multi_label:
+                names = names or [str(column) for column in range(np.atleast_2d(labels).shape[1])]
+                splits[split] = _tagged(images, labels, len(names), split, window)
+                continue
             values, inverse = np.unique(_flat_labels(labels, len(images)), return_inverse=True)
         except (ValueError, TypeError) as error:
             raise PaddleCNNError(f"The {split} arrays cannot be used: {error}.") from error

@@ -58,7 +58,7 @@ class Batches:
         mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
         augmentation, random = self.batching.augmentation, self._random(AUGMENTING, step)
         images = augment(self.images.take(rows), augmentation, mirrored, random, self.transforms)
-        labels = self.images.labels[rows]
+        labels = self.images.truth[rows]
         if not augmentation.mixup:
             return images, labels
         assert self.targets

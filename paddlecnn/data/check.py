@@ -9,10 +9,10 @@ import numpy as np
 
 from paddlecnn.data.cache import FACTS
 from paddlecnn.data.caveats import imbalance
-from paddlecnn.data.dataset import SPLITS, Dataset, Sample, listed
+from paddlecnn.data.dataset import SPLITS, Dataset, Sample, label_text, listed
 from paddlecnn.data.groups import THUMBNAILS, relate, signatures_of
 from paddlecnn.data.hashing import content_hash
-from paddlecnn.data.image_set import ImageSet, Indices, labels_of
+from paddlecnn.data.image_set import ImageSet, Indices, class_counts, labels_of, tags_of
 from paddlecnn.data.images.decoding import BadImage, Decoded, examine
 from paddlecnn.data.parallel import ordered_map
 
@@ -44,10 +44,10 @@ def audit(dataset: Dataset) -> Audit:
     """Decode every image, bypassing the cache."""
     problems: list[Problem] = []
     sizes: Counter[tuple[int, int]] = Counter()
-    class_counts, splits = {}, {}
+    counts, splits = {}, {}
     for split, samples in dataset.splits.items():
-        labels = labels_of(samples, dataset)
-        class_counts[split] = np.bincount(labels, minlength=len(dataset.classes)).tolist()
+        labels, tags = labels_of(samples, dataset), tags_of(samples, dataset)
+        counts[split] = class_counts(samples, dataset).tolist()
         facts = np.zeros(len(samples), FACTS)
         for row, (result, content) in enumerate(ordered_map(_inspect, samples)):
             if isinstance(result, BadImage):
@@ -57,15 +57,15 @@ def audit(dataset: Dataset) -> Audit:
                 facts["readable"][row], facts["hash"][row] = True, content
                 facts["thumbnail"][row] = result.thumbnail
         pixels, rows = facts["thumbnail"][:, None], np.arange(len(samples))
-        images = ImageSet(pixels, samples, rows, labels, facts["hash"], facts=facts)
+        images = ImageSet(pixels, samples, rows, labels, facts["hash"], facts=facts, tags=tags)
         if facts["readable"].any():
             splits[split] = images.subset(facts["readable"])
     if splits:
         problems += _related_problems(dataset, {s: splits[s] for s in SPLITS if s in splits})
-    problems += _class_problems(dataset.classes, class_counts)
+    problems += _class_problems(dataset.classes, counts)
     totals = {split: len(samples) for split, samples in dataset.splits.items()}
     classes = list(dataset.classes)
-    return Audit(dataset.layout, classes, totals, class_counts, _typical(sizes), problems)
+    return Audit(dataset.layout, classes, totals, counts, _typical(sizes), problems)
 
 
 def _inspect(sample: Sample) -> tuple[Decoded | BadImage, int]:
@@ -77,9 +77,9 @@ def _related_problems(dataset: Dataset, splits: Mapping[str, ImageSet]) -> Itera
     signatures = np.concatenate([signatures_of(images) for images in splits.values()])
     relations = relate(dataset, splits, signatures)
     entries = [
-        _Entry(split, dataset.classes[label], name)
+        _Entry(split, label_text(dataset.classes, images.classes_of(row)), name)
         for split, images in splits.items()
-        for label, name in zip(images.labels.tolist(), images.ids, strict=True)
+        for row, name in enumerate(images.ids)
     ]
     for rows in _sets(relations.groups(certain=True)):
         yield from _leaks([entries[row] for row in rows], signatures["digest"][rows].tolist())

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar
 
@@ -20,6 +21,9 @@ Recognition: TypeAlias = bool | Literal["maybe"]
 Function = TypeVar("Function", bound=Callable[..., object])
 
 Row: TypeAlias = "tuple[Source, str, str] | tuple[Source, str, str, str | None]"
+TaggedRow: TypeAlias = (
+    "tuple[Source, Sequence[str], str] | tuple[Source, Sequence[str], str, str | None]"
+)
 
 SPLITS = ("train", "validation", "test")
 
@@ -30,11 +34,13 @@ class Sample:
 
     source: Source
     label: int
-    """An index into the data set's classes."""
+    """An index into the data set's classes. In multi-label data, it only balances the splits."""
     id: str
     """What messages and reports call this image."""
     group: str | None = None
     """Images of one group (a patient, a video) are never divided by a split that we make."""
+    tags: tuple[int, ...] | None = None
+    """In multi-label data, all the image's classes. None means that `label` is the only one."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +68,8 @@ class Dataset:
     notes: Sequence[str] = ()
     """What the user should hear of, such as files that were passed over."""
     origin: Origin = field(default_factory=Origin)
+    multi_label: bool = False
+    """Whether an image may have several classes, or none."""
 
     def __post_init__(self) -> None:
         for name in self.splits:
@@ -98,6 +106,52 @@ class Dataset:
             samples[split] = [Sample(row[0], labels[row[1]], *row[2:]) for row in splits[split]]
         return cls([class_name(name) for name in classes], samples, layout=layout, notes=notes)
 
+    @classmethod
+    def from_tags(
+        cls,
+        splits: Mapping[str, Sequence[TaggedRow]],
+        *,
+        classes: Sequence[str] | None = None,
+        layout: str = "samples",
+        notes: Sequence[str] = (),
+    ) -> Dataset:
+        """A multi-label data set. It is like `from_names`, but each row has a list of names.
+
+        Example:
+            rows = [("1.jpg", ["sand", "sea"], "1.jpg"), ("2.jpg", [], "2.jpg")]
+            dataset = Dataset.from_tags({"train": rows})
+        """
+        given = {name: splits[name] for name in SPLITS if splits.get(name)}
+        if any(isinstance(row[1], str) for rows in given.values() for row in rows):
+            raise PaddleCNNError("Each row needs a list of class names, such as ['sand', 'sea'].")
+        counts = Counter(class_name(n) for row in next(iter(given.values()), ()) for n in row[1])
+        names = natural_order(counts) if classes is None else list(map(class_name, classes))
+        index = {name: label for label, name in enumerate(names)}
+        sizes = [counts[name] for name in names]
+        commonest = sizes.index(max(sizes)) if sizes else 0
+
+        def sample(row: TaggedRow) -> Sample:
+            tags = tuple(sorted({index[class_name(name)] for name in row[1]}))
+            rarest = min(tags, key=sizes.__getitem__, default=commonest)
+            return replace(Sample(row[0], rarest, *row[2:]), tags=tags)
+
+        for split, rows in given.items():
+            check_known(
+                {class_name(n) for row in rows for n in row[1]}, names, f"The {split} split"
+            )
+        samples = {split: list(map(sample, rows)) for split, rows in given.items()}
+        return cls(names, samples, layout=layout, notes=notes, multi_label=True)
+
+
+def with_multi_label(dataset: Dataset, wanted: bool | None) -> Dataset:
+    """The data set under `--multi-label` or `--no-multi-label`, where no reader applies those."""
+    if wanted is False and dataset.multi_label:
+        raise PaddleCNNError(
+            "This data has images with several labels or with none, so it cannot be read with "
+            "one label for each image. Leave out --no-multi-label."
+        )
+    return replace(dataset, multi_label=True) if wanted else dataset
+
 
 def class_name(text: str) -> str:
     """One spelling for a name: macOS stores accents apart, and old archives hold stray bytes."""
@@ -111,6 +165,11 @@ def check_known(names: Iterable[str], classes: Iterable[str], subject: str) -> N
             f"{subject} has images of {listed(unknown)}, but the classes to train on are "
             f"{listed(known)}. Correct the name, or remove those images."
         )
+
+
+def label_text(classes: Sequence[str], labels: Iterable[int]) -> str:
+    """An image's classes, for a message or a caption."""
+    return ", ".join(classes[label] for label in labels) or "(no labels)"
 
 
 def listed(names: Sequence[str], most: int = 8) -> str:
@@ -161,9 +220,11 @@ def dataset_from_arrays(
     """A data set from `(images, labels)`, or from a dict of such pairs by split.
 
     Images are N x H x W, N x H x W x C or N x C x H x W. Labels are names, whole numbers or
-    one-hot rows; numbers index `classes` if that is given.
+    one-hot rows; numbers index `classes` if that is given. An N x classes array of 0s and 1s that
+    is not one-hot makes multi-label data.
     """
     from paddlecnn.data.arrays import array_splits  # NumPy stays out of `import paddlecnn.plugin`.
 
     names, splits = array_splits(data if isinstance(data, Mapping) else {"train": data}, classes)
-    return Dataset(names, splits, mirror, layout)
+    multi_label = any(samples.tags is not None for samples in splits.values())
+    return Dataset(names, splits, mirror, layout, multi_label=multi_label)

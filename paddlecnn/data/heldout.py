@@ -137,7 +137,7 @@ def _recorded(images: ImageSet, record: DataRecord) -> Mask:
 
 def _unknown(images: ImageSet, names: Sequence[str], classes: Sequence[str]) -> list[str]:
     known = set(classes)
-    return [names[label] for label in np.unique(images.labels) if names[label] not in known]
+    return [names[label] for label in images.used_classes if names[label] not in known]
 
 
 def _relabelled(images: ImageSet, names: Sequence[str], classes: Sequence[str]) -> ImageSet:
@@ -148,4 +148,8 @@ def _relabelled(images: ImageSet, names: Sequence[str], classes: Sequence[str]) 
         )
     index = {name: label for label, name in enumerate(classes)}
     mapping = np.array([index.get(name, -1) for name in names], np.int64)
-    return replace(images, labels=mapping[images.labels])
+    if images.tags is None:
+        return replace(images, labels=mapping[images.labels])
+    tags = np.zeros((len(images), len(classes)), bool)
+    tags[:, mapping[mapping >= 0]] = images.tags[:, mapping >= 0]
+    return replace(images, labels=np.maximum(mapping[images.labels], 0), tags=tags)

@@ -56,6 +56,8 @@ class ImageSet:
     """What decoding found, by row. Arrays that needed no decoding have none."""
     unreadable: Sequence[BadImage] = ()
     """The samples that were left out."""
+    tags: NDArray[np.bool_] | None = None
+    """In multi-label data, a column for each class. `labels` then only balances the splits."""
 
     def __post_init__(self) -> None:
         if not len(self.groups):
@@ -63,6 +65,20 @@ class ImageSet:
 
     def __len__(self) -> int:
         return len(self.rows)
+
+    @property
+    def truth(self) -> NDArray[Any]:
+        """What a model should answer, in the form that its task takes."""
+        return self.labels if self.tags is None else self.tags
+
+    def classes_of(self, index: int) -> list[int]:
+        if self.tags is None:
+            return [int(self.labels[index])]
+        return [int(label) for label in np.flatnonzero(self.tags[index])]
+
+    @property
+    def used_classes(self) -> Indices:
+        return np.unique(self.labels) if self.tags is None else np.flatnonzero(self.tags.any(0))
 
     def take(self, indices: ArrayLike | slice) -> NDArray[np.uint8]:
         """A new uint8 N x C x H x W array of these images."""
@@ -88,6 +104,7 @@ class ImageSet:
             labels=self.labels[chosen],
             hashes=self.hashes[chosen],
             groups=self.groups[chosen],
+            tags=None if self.tags is None else self.tags[chosen],
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -97,7 +114,17 @@ class ImageSet:
             len(rows) < len(pixels) / 2 or not pixels.flags.c_contiguous
         ):
             pixels, rows = self.take(slice(None)), np.arange(len(rows))
-        return ImageSet, (pixels, (), rows, self.labels, self.hashes, self.groups)
+        return ImageSet, (
+            pixels,
+            (),
+            rows,
+            self.labels,
+            self.hashes,
+            self.groups,
+            None,
+            (),
+            self.tags,
+        )
 
 
 def labels_of(samples: Sequence[Sample], dataset: Dataset) -> Indices:
@@ -113,6 +140,31 @@ def labels_of(samples: Sequence[Sample], dataset: Dataset) -> Indices:
     return np.fromiter((sample.label for sample in samples), np.int64, len(samples))
 
 
+def tags_of(samples: Sequence[Sample], dataset: Dataset) -> NDArray[np.bool_] | None:
+    """A row for each sample and a column for each class, if the data is multi-label."""
+    if not dataset.multi_label:
+        return None
+    if isinstance(samples, ArraySamples) and samples.tags is not None:
+        return samples.tags
+    tags, valid = np.zeros((len(samples), len(dataset.classes)), bool), range(len(dataset.classes))
+    for row, sample in enumerate(samples):
+        own = [sample.label] if sample.tags is None else list(sample.tags)
+        if not all(isinstance(tag, int | np.integer) and int(tag) in valid for tag in own):
+            raise PaddleCNNError(
+                f"The reader '{dataset.origin.reader}' gave {sample.id} the tags {own!r}, which "
+                f"are not indices into its {len(valid)} classes."
+            )
+        tags[row, own] = True
+    return tags
+
+
+def class_counts(samples: Sequence[Sample], dataset: Dataset) -> Indices:
+    """How many of the samples have each class."""
+    if (tags := tags_of(samples, dataset)) is not None:
+        return np.asarray(tags.sum(axis=0))
+    return np.bincount(labels_of(samples, dataset), minlength=len(dataset.classes))
+
+
 def load(
     dataset: Dataset,
     split: str,
@@ -121,6 +173,23 @@ def load(
     chosen: Indices | None = None,
 ) -> ImageSet:
     """The readable images of a split, or of the chosen part of it."""
+    images = _load_labelled(dataset, split, preprocessing, notify, chosen)
+    if (tags := tags_of(images.samples, dataset)) is None:
+        return images
+    # A file that was copied into two class folders has both classes.
+    _, content = np.unique(images.hashes, return_inverse=True)
+    joined = np.zeros_like(tags)
+    np.logical_or.at(joined, content, tags[images.rows])
+    return replace(images, tags=joined[content])
+
+
+def _load_labelled(
+    dataset: Dataset,
+    split: str,
+    preprocessing: Preprocessing,
+    notify: Notify,
+    chosen: Indices | None,
+) -> ImageSet:
     samples = dataset.splits[split]
     if chosen is not None and isinstance(samples, ArraySamples):
         samples = samples.subset(chosen)

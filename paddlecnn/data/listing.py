@@ -24,7 +24,9 @@ def list_files(data: PreparedData, folder: Path, notify: Notify) -> dict[str, st
     splits = (data.test, data.validation, data.train)
     rows = [_rows(images, folder.resolve()) if images else [] for images in splits]
     spaced = next((path for split in rows for path, _ in split if _SEPARATOR.search(path)), None)
-    gap = "\t" if spaced else " "
+    # PaddleClas reads multi-label lists with tabs, so there a space in a path does no harm.
+    gap = "\t" if spaced or data.train.tags is not None else " "
+    spaced = spaced if data.train.tags is None else None
     test, validation, train = ("".join(f"{path}{gap}{n}\n" for path, n in split) for split in rows)
     texts = dict(zip(LIST_FILES, [names, test, validation, train], strict=True))
     if spaced:
@@ -52,10 +54,10 @@ def _has_users_lists(folder: Path) -> bool:
     return not theirs <= ours
 
 
-def _rows(images: ImageSet, folder: Path) -> list[tuple[str, int]]:
+def _rows(images: ImageSet, folder: Path) -> list[tuple[str, str]]:
     relative: dict[Path, Path] = {}
     rows = []
-    for index, label in enumerate(images.labels):
+    for index, label in enumerate(images.truth):
         source = images.source(index)
         assert isinstance(source, str | Path), "only files can be listed"
         path = Path(source)
@@ -64,7 +66,8 @@ def _rows(images: ImageSet, folder: Path) -> list[tuple[str, int]]:
             # No relative path leads to another Windows drive.
             same_drive = parent.drive == folder.drive
             relative[path.parent] = Path(os.path.relpath(parent, folder)) if same_drive else parent
-        rows.append((_checked((relative[path.parent] / path.name).as_posix()), label))
+        numbers = ",".join(str(int(number)) for number in label.flat)
+        rows.append((_checked((relative[path.parent] / path.name).as_posix()), numbers))
     return rows
 
 

@@ -15,6 +15,7 @@ from paddlecnn.data.image_set import (
     ImageSet,
     Indices,
     Notify,
+    class_counts,
     labels_of,
     load,
     load_settled,
@@ -26,6 +27,7 @@ from paddlecnn.data.parentage import Parentage
 from paddlecnn.data.record import DataRecord, make_record
 from paddlecnn.data.splits import choose
 from paddlecnn.errors import PaddleCNNError, UsageError
+from paddlecnn.tasks import MULTI_LABEL, SINGLE_LABEL, Task
 
 SHARE = 0.1
 LEAST_VALIDATION = 100
@@ -46,6 +48,10 @@ class PreparedData:
     """The test images with no relative in training, in validation or in the parent's training."""
     train_seen_by_parent: Mask
     """The training images that the `--init` model may have been trained on."""
+
+    @property
+    def task(self) -> Task:
+        return SINGLE_LABEL if self.train.tags is None else MULTI_LABEL
 
     @property
     def caveats(self) -> list[str]:
@@ -119,7 +125,9 @@ def prepare(
         role: given[role] if role in own else given["train"].subset(rows[role]) for role in rows
     }
     clean, doubts = _judge_test(relations, rows, parentage)
-    doubts += caveats.untested(dataset.classes, splits["train"].labels, splits["test"].labels)
+    doubts += caveats.untested(
+        dataset.classes, splits["train"].used_classes, splits["test"].used_classes
+    )
     record = make_record(
         dataset, splits, {role: signatures[rows[role]] for role in rows},
         set_aside=[role for role in rows if role not in own], limited=bool(limit),
@@ -131,7 +139,11 @@ def prepare(
             clean = tested["clean"]
 
     for sentence in (
-        *caveats.label_problems(dataset.classes, pool.hashes, pool.labels),
+        *(
+            ()
+            if dataset.multi_label
+            else caveats.label_problems(dataset.classes, pool.hashes, pool.labels)
+        ),
         *caveats.grouping(relations, given["train"].groups),
         _sizes(splits, own),
         *_validation_leak(relations, rows),
@@ -202,7 +214,12 @@ def _sizes(splits: dict[str, ImageSet], own: dict[str, str]) -> str:
 def check_trainable(dataset: Dataset) -> None:
     if not dataset.splits.get("train"):
         raise PaddleCNNError(f"Found {dataset.layout}, but no images to train on.")
-    used = np.unique(labels_of(dataset.splits["train"], dataset))
+    used = np.flatnonzero(class_counts(dataset.splits["train"], dataset))
+    if dataset.multi_label and len(used) < 2:
+        raise PaddleCNNError(
+            f"Found {dataset.layout}, but its training images have fewer than two different "
+            "labels. To tell whether one thing is there, use two classes, such as 'yes' and 'no'."
+        )
     if len(used) < 2:
         raise PaddleCNNError(
             f"Found {dataset.layout} with only one class, '{dataset.classes[used[0]]}'. "
@@ -217,8 +234,12 @@ def describe(dataset: Dataset, notify: Notify) -> None:
     )
     for note in dataset.notes:
         notify(note)
-    used = set(labels_of(dataset.splits.get("train", ()), dataset).tolist())
-    if empty := [name for label, name in enumerate(dataset.classes) if label not in used]:
+    counts = class_counts(dataset.splits.get("train", ()), dataset)
+    if dataset.multi_label and (total := len(dataset.splits.get("train", ()))):
+        notify(
+            f"The data is multi-label. An image has {counts.sum() / total:.1f} labels on average."
+        )
+    if empty := [name for name, count in zip(dataset.classes, counts, strict=True) if not count]:
         notify(f"There are no training images of {listed(empty)}.")
 
 

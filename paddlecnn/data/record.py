@@ -80,7 +80,8 @@ def make_record(
     """The record of a run on these splits, of which it made those named in `set_aside`."""
     digest = hashlib.sha256(ascii(list(dataset.classes)).encode())
     for name, images in splits.items():
-        digest.update(name.encode() + packed(images.hashes) + packed(images.labels))
+        labels = packed(images.labels) if images.tags is None else images.tags.tobytes()
+        digest.update(name.encode() + packed(images.hashes) + labels)
     test, used = splits["test"], [name for name in splits if name != "test"]
     tested = np.empty(len(test), TESTED)
     tested["hash"], tested["group"], tested["clean"] = test.hashes, test.groups, clean

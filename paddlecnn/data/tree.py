@@ -8,7 +8,7 @@ from fnmatch import translate
 from functools import cached_property
 from pathlib import Path
 
-from paddlecnn.data.dataset import Dataset
+from paddlecnn.data.dataset import Dataset, Sample
 from paddlecnn.data.files import is_image_file, walk_files
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.system import quoted
@@ -51,16 +51,18 @@ def selected(dataset: Dataset, selection: Selection) -> Dataset:
         for split, samples in dataset.splits.items()
     }
     dropped = sum(map(len, dataset.splits.values())) - sum(map(len, kept.values()))
-    used = sorted({sample.label for samples in kept.values() for sample in samples})
+    every = [sample for samples in kept.values() for sample in samples]
+    used = sorted({label for sample in every for label in (sample.label, *(sample.tags or ()))})
     labels = {old: new for new, old in enumerate(used)}
+
+    def renumbered(sample: Sample) -> Sample:
+        tags = sample.tags and tuple(labels[tag] for tag in sample.tags)
+        return replace(sample, label=labels[sample.label], tags=tags)
+
     return replace(
         dataset,
         classes=[dataset.classes[label] for label in used],
-        splits={
-            split: [replace(sample, label=labels[sample.label]) for sample in samples]
-            for split, samples in kept.items()
-            if samples
-        },
+        splits={split: list(map(renumbered, part)) for split, part in kept.items() if part},
         notes=[*dataset.notes, f"Skipping {dropped:,} images because of `{selection}`."],
     )
 

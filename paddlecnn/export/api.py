@@ -101,7 +101,7 @@ def export(
 def _check_for_paddlex(model: Classifier, out: Path) -> None:
     if out.suffix.lower() in (".onnx", ".pdmodel"):
         raise UsageError(f"PaddleX reads a folder, and {out} is the name of a file. Give a folder.")
-    if reason := why_inexpressible(model.preprocessing):
+    if reason := why_inexpressible(model.record):
         raise PaddleCNNError(
             f"This model would give wrong answers in PaddleX, which {reason}, or export with "
             "--to onnx or --to pdmodel and prepare the images yourself."
@@ -125,13 +125,14 @@ def _replace_with_int8(
     model: Classifier, path: Path, run: Runner, data: Int8Data
 ) -> tuple[Runner, Int8Report]:
     """`path` holds the float32 export, and `run` runs it."""
-    classes = model.record.classes
-    before = measure(run, path, classes, data.held_out)
+    record = model.record
+    before = measure(run, path, record, data.held_out)
     path.write_bytes(
         quantize(_as_onnx(model, for_int8=True), model.record.network, data.calibration)
     )
     run = _onnx_runner(path)
-    report = Int8Report(len(data.held_out), before, measure(run, path, classes, data.held_out))
+    after = measure(run, path, record, data.held_out)
+    report = Int8Report(len(data.held_out), before, after, record.decision.score_name)
     check_accuracy(report)
     return run, report
 
@@ -140,9 +141,11 @@ def _as_onnx(model: Classifier, for_int8: bool = False) -> bytes:
     from paddlecnn.export.onnx_model import to_onnx
 
     facts = {"classes": model.classes, "preprocessing": model.preprocessing}
+    task = model.record.decision
+    facts |= {"thresholds": task.thresholds} if task.thresholds else {}
     metadata = {key: msgspec.json.encode(value).decode() for key, value in facts.items()}
     network, weights = model.record.network, model.engine.weights()
-    return bytes(to_onnx(network, weights, metadata, for_int8).SerializeToString())
+    return bytes(to_onnx(network, weights, metadata, for_int8, task).SerializeToString())
 
 
 def _onnx_runner(path: Path) -> Runner:
@@ -160,7 +163,8 @@ def _write_pdmodel(model: Classifier, path: Path, mirror_views: bool = False) ->
     from paddlecnn.backend.inference.saving import save_inference
 
     network, engine, folder = model.record.network, model.engine, path.parent
-    save_inference(network, engine.weights(), folder, True, engine.factory(), mirror_views)
+    task = model.record.decision
+    save_inference(network, engine.weights(), folder, True, engine.factory(), mirror_views, task)
     for suffix in (".pdmodel", ".pdiparams"):
         (folder / f"inference{suffix}").replace(path.with_suffix(suffix))
     return Predictor(path)

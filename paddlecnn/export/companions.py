@@ -33,10 +33,14 @@ def write_companions(
     int8: bool = False,
 ) -> None:
     """`sample` has the network's own size, so that no resizing stands between it and its answer."""
-    settings = {"model": model_file, "classes": record.classes}
+    settings: dict[str, object] = {"model": model_file, "classes": record.classes}
     settings |= msgspec.structs.asdict(record.preprocessing)
-    label = record.classes[probabilities.argmax()]
-    facts = {"prefix": prefix, "label": label, "mirror_views": record.mirror_views, **settings}
+    prediction = record.decision.prediction(record.classes, probabilities)
+    expected = {"label": prediction.label, "probabilities": probabilities.tolist()}
+    if record.thresholds:
+        settings |= {"task": record.task, "thresholds": record.thresholds}
+        expected |= {"labels": prediction.labels}
+    facts = {"prefix": prefix, "mirror_views": record.mirror_views, "thresholds": (), **settings}
     facts |= {"target": target, "paddlex_name": MODEL_NAME, "int8": int8}
     for_paddleclas = paddleclas_config(record, onnx=target == "onnx")
     texts = {
@@ -45,7 +49,7 @@ def write_companions(
         ),
         "settings.json": _as_json(settings),
         "inference.yml": for_paddleclas,
-        "sample_expected.json": _as_json({"label": label, "probabilities": probabilities.tolist()}),
+        "sample_expected.json": _as_json(expected),
         "README.md": templates.get_template("export_readme.md.jinja").render(facts),
     }
     if target == "paddlex":

@@ -18,7 +18,7 @@ from paddlecnn.graph.graph import IMAGES, Graph
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.engine import Runner
 from paddlecnn.inference.evaluation import images_to_score, reader_for
-from paddlecnn.results import Evaluation
+from paddlecnn.store.model_dir import ModelRecord
 
 CALIBRATION_IMAGES = 128
 MOST_ACCURACY_LOST = 0.01
@@ -40,6 +40,7 @@ class Measurement:
     bytes: int
     images_per_second: float
     accuracy: float
+    """For a multi-label model, the mean average precision."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,12 @@ class Int8Report:
     count: int
     float32: Measurement
     int8: Measurement
+    metric: str = "accuracy"
 
     def __str__(self) -> str:
         lines = (
             f"{name:<8}{m.bytes / 1e6:8.2f} MB{m.images_per_second:10,.1f} images/s"
-            f"{m.accuracy:9.2%} on {self.count:,} held-out images"
+            f"{m.accuracy:9.2%} {self.metric} on {self.count:,} held-out images"
             for name, m in (("float32", self.float32), ("int8", self.int8))
         )
         return "\n".join(lines)
@@ -64,7 +66,7 @@ def int8_data(
     held = images_to_score(model, data, options, notify)
     for caveat in held.caveats:
         notify(caveat)
-    dataset = reader_for(model, data, options).read()
+    dataset = reader_for(model, data, options).read_for(model.classes, model.multi_label)
     samples = dataset.splits.get("train", ())
     scored = () if reporting_split(dataset) else held.images.rows
     random = np.random.default_rng(0)
@@ -119,7 +121,7 @@ def quantize(export: bytes, graph: Graph, images: NDArray[np.uint8]) -> bytes:
     return bytes(model.SerializeToString())
 
 
-def measure(run: Runner, file: Path, classes: tuple[str, ...], images: ImageSet) -> Measurement:
+def measure(run: Runner, file: Path, record: ModelRecord, images: ImageSet) -> Measurement:
     def batch_at(first: int) -> NDArray[np.float32]:
         return np.asarray(images.take(slice(first, first + _BATCH_SIZE)) / 255, np.float32)
 
@@ -130,7 +132,8 @@ def measure(run: Runner, file: Path, classes: tuple[str, ...], images: ImageSet)
         start = time.perf_counter()
         rows.append(run(batch))
         seconds += time.perf_counter() - start
-    accuracy = Evaluation(classes, images.labels, np.concatenate(rows)).accuracy
+    task = record.decision
+    accuracy = task.score(task.evaluate(record.classes, images.truth, np.concatenate(rows)), False)
     return Measurement(file.stat().st_size, len(images) / seconds, accuracy)
 
 
@@ -138,7 +141,7 @@ def check_accuracy(report: Int8Report) -> None:
     lost = report.float32.accuracy - report.int8.accuracy
     if round(lost, 9) > MOST_ACCURACY_LOST:
         raise PaddleCNNError(
-            f"The int8 export lost {100 * lost:.2f} points of accuracy, and at most "
+            f"The int8 export lost {100 * lost:.2f} points of {report.metric}, and at most "
             f"{100 * MOST_ACCURACY_LOST:g} is allowed, so it was not kept.\n{report}\n"
             "Export without --int8. ConvNeXt and ResNet usually suit 8 bits, and networks of "
             "depthwise convolutions, such as MobileNet, often do not."

@@ -12,17 +12,26 @@ from paddlecnn import __version__
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
+from paddlecnn.tasks import SINGLE_LABEL, Activation, Task
 
 # Those of ONNX 1.8 (2020). Left alone, `onnx` writes its newest, which older runtimes refuse.
 OPSET, IR_VERSION = 13, 7
 OUTPUT = "probabilities"
+_OUTPUT_OPS: dict[Activation, tuple[str, dict[str, Any]]] = {
+    "softmax": ("Softmax", {"axis": 1}),
+    "sigmoid": ("Sigmoid", {}),
+}
 _ARITHMETIC = {"add": "Add", "subtract": "Sub", "multiply": "Mul", "divide": "Div"}
 
 
 def to_onnx(
-    graph: Graph, weights: Weights, metadata: Mapping[str, str], for_int8: bool = False
+    graph: Graph,
+    weights: Weights,
+    metadata: Mapping[str, str],
+    for_int8: bool = False,
+    task: Task = SINGLE_LABEL,
 ) -> onnx.ModelProto:
-    """A model from `images`, float32 NCHW in 0..1, to the softmax of the graph's output.
+    """A model from `images`, float32 NCHW in 0..1, to the task's probabilities.
 
     `for_int8` chooses the ops that are fastest once they are quantised.
     """
@@ -30,14 +39,15 @@ def to_onnx(
     tensors = {IMAGES: IMAGES}
     for node in graph.nodes:
         tensors[node.name] = writer.write(node, *(tensors[name] for name in node.inputs))
-    softmax = helper.make_node("Softmax", [tensors[graph.output]], [OUTPUT], OUTPUT, axis=1)
+    kind, attributes = _OUTPUT_OPS[task.activation]
+    last = helper.make_node(kind, [tensors[graph.output]], [OUTPUT], OUTPUT, **attributes)
     images, probabilities = (
         helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, ["batch", *shape])
         for name, shape in ((IMAGES, graph.input), (OUTPUT, graph.shapes[graph.output]))
     )
     model = helper.make_model(
         helper.make_graph(
-            [*writer.nodes, softmax], "paddlecnn", [images], [probabilities], writer.constants
+            [*writer.nodes, last], "paddlecnn", [images], [probabilities], writer.constants
         ),
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,

@@ -13,8 +13,11 @@ MODEL_NAME = "ResNet18"
 TOP_K = 5
 
 
-def why_inexpressible(preprocessing: Preprocessing) -> str | None:
-    """What these tools cannot do to an image for this model, and how to train one that suits."""
+def why_inexpressible(record: ModelRecord) -> str | None:
+    """What these tools cannot do for this model, and how to train one that suits."""
+    if record.thresholds:
+        return "would ignore a multi-label model's thresholds. Train with one label for each image"
+    preprocessing = record.preprocessing
     channels, height, width = preprocessing.input
     if channels == 1:
         return f"cannot convert an image to grey. Train with --input 3x{height}x{width}"
@@ -41,7 +44,7 @@ def paddlex_config(record: ModelRecord) -> str:
 
 def paddleclas_config(record: ModelRecord, onnx: bool) -> str:
     """The file that PaddleClas's `predict_cls.py -c` reads, when it runs in the export's folder."""
-    if reason := why_inexpressible(record.preprocessing):
+    if reason := why_inexpressible(record):
         return f"# This file is empty, because PaddleClas {reason}.\n"
     settings = {
         "infer_imgs": "sample.png",

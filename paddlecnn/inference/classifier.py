@@ -53,6 +53,7 @@ class Classifier:
         self.folder = folder
         self.record, self.engine = _open(folder, place, notify, precision)
         self.classes = list(self.record.classes)
+        self.multi_label = not self.record.decision.exclusive
         self.preprocessing = self.record.preprocessing
         self.mirror_views = self.record.mirror_views if mirror_views is None else mirror_views
         self._predicts_from_embeddings = bool(self.record.unsure and self.record.unsure.class_means)
@@ -104,7 +105,8 @@ class Classifier:
         if rule := self.record.unsure:
             unsure = rule.judge(self.record.graph, *outputs)
         rows = zip(outputs.probabilities, unsure, strict=True)
-        return [Prediction(self.record.classes, *row) for row in rows]
+        task = self.record.decision
+        return [task.prediction(self.record.classes, *row) for row in rows]
 
     def prepare(self, count: int = 1) -> None:
         """Start Paddle and build its program now, and not at the first call with so many."""
@@ -219,8 +221,8 @@ class Classifier:
     def _grad_cam(self) -> "GradCam":
         from paddlecnn.backend.inference.grad_cam import GradCam
 
-        graph = self.record.graph
-        return GradCam(graph, self.engine.weights(), last_map(graph).layer, self.engine.place)
+        graph, task = self.record.graph, self.record.decision
+        return GradCam(graph, self.engine.weights(), last_map(graph).layer, self.engine.place, task)
 
     def _is_network_input(self, array: NDArray[Any]) -> bool:
         return array.dtype == np.uint8 and array.shape[1:] == self.preprocessing.input

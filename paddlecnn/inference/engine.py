@@ -14,7 +14,6 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node, Weights
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
-from paddlecnn.tasks import softmax
 
 if TYPE_CHECKING:
     from paddlecnn.backend.inference.choice import Workload
@@ -102,7 +101,7 @@ class Engine:
         def classify(images: Images) -> Outputs:
             joined = forward(images)
             embeddings = joined[:, classes:] if graph.head else None
-            return Outputs(softmax(joined[:, :classes]), embeddings)
+            return Outputs(self._record.decision.probabilities(joined[:, :classes]), embeddings)
 
         return classify
 

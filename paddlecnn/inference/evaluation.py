@@ -25,7 +25,7 @@ def images_to_score(
     record = model.record.data
     reader = reader_for(model, data, options)
     same_place = reader.path is not None and reader.spec == recall(record)
-    dataset = reader.read()
+    dataset = reader.read_for(model.classes, model.multi_label)
     held = held_out(
         dataset, record, model.classes, model.preprocessing, notify, same_place=same_place
     )
@@ -67,4 +67,4 @@ def evaluate(model: Classifier, image_set: ImageSet) -> Evaluation:
     size, total = batch_size(model.preprocessing), len(image_set)
     batches = (image_set.take(slice(start, start + size)) for start in range(0, total, size))
     rows = np.concatenate([model.probabilities(images, total) for images in batches])
-    return Evaluation(model.record.classes, image_set.labels, rows, image_set.groups)
+    return model.record.decision.evaluate(model.classes, image_set.truth, rows, image_set.groups)

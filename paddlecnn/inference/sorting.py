@@ -12,7 +12,7 @@ from pathlib import Path
 
 from paddlecnn.results import Prediction
 
-UNSURE = "_unsure"
+UNSURE, NO_LABELS = "_unsure", "_no_labels"
 
 _FORBIDDEN = re.compile('[<>:"/\\\\|?*\x00-\x1f\x7f\ud800-\udfff]')
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\..*)?", re.IGNORECASE)
@@ -25,13 +25,16 @@ class Sorter:
         self._numbers: dict[Path, Iterator[int]] = defaultdict(lambda: itertools.count(1))
         self.counts: Counter[str] = Counter()
         """How many images went to each folder."""
+        self.images = 0
 
-    def add(self, source: Path, prediction: Prediction) -> Path:
-        """Copy one image, and return its new path.
+    def add(self, source: Path, prediction: Prediction) -> list[Path]:
+        """Copy one image into the folder of each of its labels, and return the new paths."""
+        self.images += 1
+        names = [UNSURE] if prediction.unsure else [self._names[n] for n in prediction.labels]
+        return [self._copy(source, name) for name in names or [NO_LABELS]]
 
-        A name that is taken gets a number. A copy that an earlier run made is not made again.
-        """
-        name = UNSURE if prediction.unsure else self._names[prediction.label]
+    def _copy(self, source: Path, name: str) -> Path:
+        """A name that is taken gets a number. A copy that an earlier run made is not made again."""
         self.counts[name] += 1
         wanted = self._folder / name / source.name
         wanted.parent.mkdir(parents=True, exist_ok=True)
@@ -62,7 +65,7 @@ def _copy_to_new_file(source: Path, target: Path) -> None:
 
 def folder_names(classes: Sequence[str]) -> dict[str, str]:
     """A folder name for each class, which is valid and distinct on Windows, macOS and Linux."""
-    names, taken = {}, {UNSURE}
+    names, taken = {}, {UNSURE, NO_LABELS}
     # A class whose name needs no change has the first claim to it.
     for label in sorted(classes, key=lambda label: _valid_name(label) != label):
         name = valid = _valid_name(label)

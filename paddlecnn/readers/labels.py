@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from paddlecnn.plugin import Dataset, PaddleCNNError, listed
 from paddlecnn.readers.entries import Entry
 from paddlecnn.readers.layout import Row
-from paddlecnn.readers.multilabel import tags_of
+from paddlecnn.readers.multilabel import Tags, tags_of
 from paddlecnn.readers.names import check_unused, files_beside, name_file, name_map, read_name_file
 from paddlecnn.readers.paths import Locator
 from paddlecnn.readers.plausibility import check_against_folders, check_labels
@@ -32,11 +32,14 @@ def labelled(
 ) -> Dataset:
     """The data set of these lines, which are from `files`. `path` is what the user gave."""
     lines = [entry for split in entries.values() for entry in split]
-    firsts = {entry.label: entry for entry in reversed(lines)}
+    tags = _several_labels(lines, multi_label, path, locator, notes)
+    firsts = {
+        label: entry
+        for entry in reversed(lines)
+        for label in (tags[entry.source] if tags else [entry.label])
+    }
     if not firsts:
         raise PaddleCNNError(f"{files[0]} has no line with an image and a label.")
-    if multi_label is not False or any(entry.tags is not None for entry in lines):
-        _refuse_several_labels(lines, path, locator)
     # A table that was downloaded from elsewhere has nothing to do with the files beside it.
     home = files[0].parent.absolute()
     is_away = all(
@@ -47,11 +50,16 @@ def labelled(
     folders = [files[0].parent, *([path] if path.is_dir() else [])]
     beside = [] if is_away and not has_ids else files_beside(folders, files)
     names, classes, name_source = _class_names(firsts, beside, encoding, notes)
+    # In multi-label data, an image has one of these rows for each of its labels.
     rows: dict[str, list[Row]] = {
-        split: [(entry.source, names[entry.label], entry.id, entry.group) for entry in part]
+        split: [
+            (entry.source, names[label], entry.id, entry.group)
+            for entry in (_one_for_each_image(part) if tags else part)
+            for label in (tags[entry.source] if tags else [entry.label])
+        ]
         for split, part in entries.items()
     }
-    check_labels(rows, files[0], "Each image needs one label, which others share.")
+    check_labels(rows, files[0], "Each image needs a label that others share.")
     fix = f"Correct the order of the names in {name_source}." if name_source else "Correct them."
     check_against_folders(rows, files[0], fix)
     counts = Counter(row[1] for split in rows.values() for row in split)
@@ -59,26 +67,49 @@ def labelled(
     notes += locator.notes(lines, [*files, *filter(None, [name_source])], whole=path.is_dir())
     if classes and locator.deselected:
         classes = [name for name in classes if counts[name]]
-    return Dataset.from_names(rows, classes=classes, layout=layout, notes=notes)
+    if not tags:
+        return Dataset.from_names(rows, classes=classes, layout=layout, notes=notes)
+    tagged = {
+        split: [
+            (entry.source, [names[label] for label in tags[entry.source]], entry.id, entry.group)
+            for entry in _one_for_each_image(part)
+        ]
+        for split, part in entries.items()
+    }
+    return Dataset.from_tags(tagged, classes=classes, layout=layout, notes=notes)
 
 
-def _refuse_several_labels(lines: Sequence[Entry], path: Path, locator: Locator) -> None:
-    if (tags := tags_of(lines)) is None:
-        return
-    entry = next((e for e in lines if len(tags[e.source]) != 1), lines[0])
-    whole = locator.tree.command(path, multi_label="false")
-    own = tags[entry.source]
-    remedy = (
-        "Correct the line or, to train on one column, add `-D label_column=COLUMN`"
-        if entry.tags is not None
-        else f"If each line has the name of one class, use {whole}"
-    )
-    raise line_error(
-        entry.file,
-        entry.line,
-        f"{quoted(entry.id)} has the labels {listed(own) or '(none)'}. This is multi-label data, "
-        f"where an image may have several labels, and paddlecnn trains on one. {remedy}",
-    )
+def _one_for_each_image(entries: Sequence[Entry]) -> Iterable[Entry]:
+    return {entry.source: entry for entry in entries}.values()
+
+
+def _several_labels(
+    lines: Sequence[Entry], wanted: bool | None, path: Path, locator: Locator, notes: list[str]
+) -> Tags | None:
+    """Each image's labels if the data is multi-label. `wanted` is what the user said of that."""
+    if wanted is False:
+        if entry := next((entry for entry in lines if entry.tags is not None), None):
+            problem = (
+                f"{quoted(entry.id)} has the labels {listed(entry.tags or ()) or '(none)'}. Leave "
+                "out --no-multi-label or, to train on one column, add `-D label_column=COLUMN`"
+            )
+            raise line_error(entry.file, entry.line, problem)
+        return None
+    tags = tags_of(lines, forced=bool(wanted))
+    if wanted or not tags:
+        return tags
+    if entry := next((entry for entry in lines if len(tags[entry.source]) > 1), None):
+        advice = "" if entry.tags else " If that is one class, add --no-multi-label."
+        found = f"{quoted(entry.id)} has the labels {listed(tags[entry.source])}"
+        notes.append(f"{entry.file.name}, line {entry.line:,}: {found}.{advice}")
+    elif entry := next((entry for entry in lines if not tags[entry.source]), None):
+        # Such an image may show none of the classes, or may not be labelled yet.
+        problem = (
+            f"{quoted(entry.id)} has no label, and no image has several. Add a label or, if the "
+            f"image shows none of the classes, use {locator.tree.command(path, multi_label='true')}"
+        )
+        raise line_error(entry.file, entry.line, problem)
+    return tags
 
 
 def _class_names(

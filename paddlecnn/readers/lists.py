@@ -43,8 +43,9 @@ def lists(
 
     `root` is the folder that the paths start from, if they are not found beside the lists.
     `encoding` overrides the guess at the files' encoding. `include` and `exclude` choose images
-    by glob patterns. `skip_missing` skips the lines whose images are not there. With
-    multi_label=false, a label such as `scab rust` is the name of one class.
+    by glob patterns. `skip_missing` skips the lines whose images are not there. Several
+    labels for an image, as in `1,0,1`, are recognised; with multi_label=false, `scab rust` is one
+    class.
     """
     notes: list[str] = []
     given, found = path, _lists(path)
@@ -91,7 +92,8 @@ def _entries(
         if not label:
             unlabelled.append((number, line))
         elif source := locator.find(path, split, file, number):
-            tags = tuple(label.split("\t")) if "\t" in label else None
+            is_vector = set(label) <= set("01\t")
+            tags = tuple(label.split("\t")) if "\t" in label and not is_vector else None
             entries.append(Entry(source, label, path, file, number, tags=tags))
     if not entries and split != "train" and (unlabelled or titles):
         notes.append(f"Skipping {file.name}, which has no labelled images.")

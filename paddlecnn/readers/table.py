@@ -11,6 +11,7 @@ from paddlecnn.readers.entries import Entry
 from paddlecnn.readers.label_files import LabelFiles, split_of_table, without_labels
 from paddlecnn.readers.labels import labelled
 from paddlecnn.readers.layout import preference, split_files, split_in
+from paddlecnn.readers.multilabel import has_several_labels
 from paddlecnn.readers.paths import Locator, image_tree
 from paddlecnn.readers.rows import SUFFIXES, read_rows
 from paddlecnn.readers.text import line_error, quoted
@@ -61,8 +62,8 @@ def table(
     A column is given by its header, or by its number from 1. `group` is the column that names
     each image's patient or the like. `root` is the folder that the paths start from, if they are
     not found beside the table. `encoding` overrides the guess. `include` and `exclude` choose
-    images by glob patterns. `skip_missing` skips the rows whose images are not there. With
-    multi_label=false, a label such as `scab rust` is the name of one class.
+    images by glob patterns. `skip_missing` skips the rows whose images are not there. Several
+    labels for an image are recognised; with multi_label=false, `scab rust` is one class.
     """
     locator = Locator(image_tree(path, root, include, exclude), skip_missing)
     notes: list[str] = []
@@ -79,7 +80,7 @@ def table(
             entries = _from_class_folders(found, {split for split, _ in tables})
         else:
             tables = _given_tables(path, locator, encoding, path_column, notes)
-        reading = _Reading(path, locator, label_column, group, notes)
+        reading = _Reading(path, locator, label_column, group, notes, multi_label)
         for split, one in sorted(tables, key=lambda pair: pair[0] not in ("train", None)):
             for role, entry in reading.entries(one, split):
                 entries.setdefault(role, []).append(entry)
@@ -192,6 +193,7 @@ class _Reading:
     label_column: str | None
     group: str | None
     notes: list[str]
+    multi_label: bool | None
     trained_on: str = ""
     """The header of the training table's label column."""
 
@@ -206,6 +208,7 @@ class _Reading:
         group = self._group_column(table, columns)
         width = max(len(table.header or table.rows[0][1]), table.path + 1)
         skipped, seen = 0, set()
+        blank_is_answer = self._blank_is_answer(table, columns, place)
         for number, cells in table.rows:
             if cells == table.header:  # Tables that were joined repeat it.
                 continue
@@ -223,22 +226,39 @@ class _Reading:
                 )
                 raise line_error(file, number, f"{found} is neither 0 nor 1")
             text, labels = cell(cells, table.path), _labels(table, cells, columns)
-            if labels is None or (not labels and (own or place) == "test"):
+            missing = not labels and (own or place) not in blank_is_answer
+            if labels is None or (missing and (own or place) == "test"):
                 skipped += 1
-            elif not labels and len(columns) == 1:
-                problem = f"{quoted(text)} has no label. Add one, or remove the row"
+            elif missing and len(columns) == 1:
+                problem = (
+                    f"{quoted(text)} has no label. Add one, or remove the row. If an image may "
+                    "have no labels, add --multi-label"
+                )
                 raise line_error(file, number, problem)
             elif (text, labels) not in seen:
                 if table.has_boxes:  # An image has a row for each object in it.
                     seen.add((text, labels))
                 if source := self.locator.find(text, own or place, file, number):
-                    tags = None if len(labels) == 1 else labels
+                    is_marked = self.multi_label and len(columns) > 1  # Headers are whole names.
+                    tags = labels if len(labels) != 1 or is_marked else None
                     name = cell(cells, group) or None
                     entry = Entry(source, " ".join(labels), text, file, number, name, tags)
                     yield own or split or "train", entry
         if skipped:
             kind = "test images" if place == "test" else "images"
             self.notes.append(f"Skipping {skipped:,} unlabelled {kind} in {file.name}.")
+
+    def _blank_is_answer(self, table: Table, columns: list[int], place: str) -> set[str]:
+        """The splits in which a row without labels is an image that shows none of the classes."""
+        rows = [
+            (table.split_of_row(cells) or place, cell(cells, table.path), labels)
+            for _, cells in table.rows
+            if cells != table.header and (labels := _labels(table, cells, columns))
+        ]
+        if self.multi_label is None and has_several_labels([row[1:] for row in rows]):
+            self.multi_label = True
+        # A competition's test images have no labels at all.
+        return {split for split, _, _ in rows} if self.multi_label else set()
 
     def _label_columns(self, table: Table, place: str) -> list[int]:
         """The label's column, or the one-hot columns; none for a test table without labels."""

@@ -3,14 +3,22 @@
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from paddlecnn.data.archives import is_archive, unpacked
-from paddlecnn.data.dataset import Dataset, Origin, ReaderInfo, Recognition, reader_info
+from paddlecnn.data.dataset import (
+    Dataset,
+    Origin,
+    ReaderInfo,
+    Recognition,
+    reader_info,
+    with_multi_label,
+)
 from paddlecnn.data.files import list_folder
 from paddlecnn.data.tree import FileTree, Selection, selected
 from paddlecnn.errors import PaddleCNNError, UsageError, did_you_mean
@@ -62,10 +70,41 @@ class LoadedReader:
         globs = [None if name in own else self.options.get(name) for name in ("include", "exclude")]
         if any(globs):
             dataset = selected(dataset, Selection(*globs))
+        if "multi_label" not in own:
+            dataset = with_multi_label(dataset, self.options.get("multi_label"))
         # A new release may read differently, whether or not its author raised `version`.
         version = f"{self.info.version} of {self.plugin.release}"
         notes = [self._as_given(note) for note in dataset.notes]
         return replace(dataset, notes=notes, origin=Origin(self.name, version, self.options))
+
+    def with_multi_label(self, wanted: bool | None) -> "LoadedReader":
+        return (
+            self
+            if wanted is None
+            else replace(self, options=self.options | {"multi_label": wanted})
+        )
+
+    def read_for(self, classes: Collection[str], multi_label: bool) -> Dataset:
+        """The data as a model sees it. Its classes settle whether `sea lion` is one of them."""
+        try:
+            dataset = self.read()
+        except PaddleCNNError:
+            if not multi_label:
+                raise
+            return self.with_multi_label(True).read()
+        if dataset.multi_label == multi_label:
+            return dataset
+        if not multi_label:
+            with suppress(PaddleCNNError):
+                whole = self.with_multi_label(False).read()
+                if set(whole.classes) <= set(classes):
+                    return whole
+            raise PaddleCNNError(
+                "This data is multi-label, and the model names one class for each image. Give it "
+                "data with one label for each image, or train a new model on this data."
+            )
+        tagged = self.with_multi_label(True).read()
+        return tagged if set(tagged.classes) <= set(classes) else with_multi_label(dataset, True)
 
     def _as_given(self, text: str) -> str:
         """The text with the archive's path in place of the folder that it was unpacked into."""
@@ -98,10 +137,19 @@ def find_reader(spec: str | Path, options: Mapping[str, object] | None = None) -
     given = dict(options or {})
     undeclared = [key for key in _COMMON_OPTIONS if key in given and key not in declared]
     common = {key: str(value) for key in undeclared if (value := given.pop(key)) is not None}
-    own = checked(declared, given, f"reader '{name}'")
+    # The core applies this one too, and it is true or false.
+    own = checked(
+        {**options_of(_multi_label_option), **declared} if "multi_label" in given else declared,
+        given,
+        f"reader '{name}'",
+    )
     if given.get("group") == "none":  # To an option that may be None, `none` means "not given".
         own["group"] = "none"
     return LoadedReader(name, plugin, function, path, own | common, archive)
+
+
+def _multi_label_option(*, multi_label: bool | None = None) -> None:
+    """Declares the option for a reader that does not."""
 
 
 def takes_path(function: Callable[..., object]) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 from PIL import Image
 
+from paddlecnn.multi_label import MultiLabelEvaluation
 from paddlecnn.reports.matrix import confusion_matrix
 from paddlecnn.reports.wording import class_share_text, share_text, worst_classes_text
 from paddlecnn.results import Evaluation
@@ -51,21 +52,27 @@ def write_report(
     `facts` say what was scored, and `caveats` why its figures may mislead. `curves` are plots by
     title. `recall` is the one that a model of two classes is given thresholds for.
     """
+    template, figures = "report_multi_label.html", {}
+    if not isinstance(evaluation, MultiLabelEvaluation):
+        template = "report.html"
+        figures = {
+            "worst_classes": worst_classes_text(evaluation),
+            "matrix": confusion_matrix(evaluation),
+            "coverage": coverage_table(evaluation),
+            "two_classes": two_class_figures(evaluation, recall),
+        }
     write_page(
         path,
-        "report.html",
+        template,
         title=title,
         facts=facts,
         caveats=caveats,
         evaluation=evaluation,
-        worst_classes=worst_classes_text(evaluation),
         class_share=class_share_text,
         share=lambda value: share_text(value, evaluation),
-        matrix=confusion_matrix(evaluation),
-        coverage=coverage_table(evaluation),
-        two_classes=two_class_figures(evaluation, recall),
         curves={name: image_url(plot, "png") for name, plot in (curves or {}).items()},
         mistakes=[(mistake, image_url(mistake.image)) for mistake in mistakes],
+        **figures,
     )
 
 

@@ -15,7 +15,7 @@ WriteRow = Callable[[Iterable[object]], object]
 def row_writer(file: TextIO, header: Sequence[str]) -> WriteRow:
     """Write the header, and return a function that writes a row."""
     writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(header)
+    writer.writerow(map(_cell, header))
     return lambda row: writer.writerow(map(_cell, row))
 
 

@@ -30,6 +30,10 @@ class Guess(BaseModel):
 
 
 class Answer(Guess):
+    labels: list[str] | None = Field(
+        None,
+        description="From a multi-label model, the classes that the image has. It may be empty.",
+    )
     top: list[Guess] = Field(description="The likeliest classes, best first.")
     unsure: bool = Field(
         description="Whether the image is unlike the training images, or is too close to call."
@@ -41,6 +45,7 @@ class Answer(Guess):
 class Health(BaseModel):
     status: str = "ok"
     classes: list[str]
+    task: str
     input: tuple[int, int, int]
     place: str
     max_upload_bytes: int
@@ -123,6 +128,7 @@ def create_app(model: Classifier, admission: Admission, log: Callable[[str], Non
     async def health() -> Health:
         return Health(
             classes=model.classes,
+            task=model.record.task,
             input=model.preprocessing.input,
             place=model.engine.place,
             max_upload_bytes=max_upload_bytes,

@@ -23,6 +23,7 @@ from paddlecnn.store.files import (
 )
 from paddlecnn.store.foreign import why_no_model
 from paddlecnn.store.limits import MAX_RECORD_BYTES, check_graph
+from paddlecnn.tasks import SINGLE_LABEL, TASKS, Task, TaskName
 from paddlecnn.unsure import UnsureRule
 
 FORMAT_VERSION = 2
@@ -50,7 +51,14 @@ class ModelRecord(msgspec.Struct, frozen=True, kw_only=True):
     provenance: dict[str, Any]
     checksums: dict[str, str]
     unsure: UnsureRule | None = None
+    task: TaskName = "single-label"
+    thresholds: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
     graph: Graph
+
+    @property
+    def decision(self) -> Task:
+        """How logits become probabilities, and those become labels."""
+        return TASKS[self.task].with_thresholds(self.thresholds)
 
     @property
     def network(self) -> Graph:
@@ -70,6 +78,7 @@ def write_model(
     provenance: Mapping[str, Any],
     mirror_views: bool = False,
     unsure: UnsureRule | None = None,
+    task: Task = SINGLE_LABEL,
 ) -> ModelRecord:
     """Finish a folder that holds its inference files. model.json comes last, and marks it whole."""
     # As it will be read back (a 1 as 1.0), or its checksum would differ then.
@@ -89,8 +98,10 @@ def write_model(
         mirror_views=mirror_views,
         data=data,
         provenance=dict(provenance),
-        checksums=checksums | {"network": _network_checksum(graph, temperature)},
+        checksums=checksums | {"network": _network_checksum(graph, temperature, task.name)},
         unsure=unsure,
+        task=task.name,
+        thresholds=task.thresholds,
         graph=graph,
     )
     with atomic_write(folder / RECORD) as file:
@@ -155,15 +166,16 @@ def saved_program(folder: Path, record: ModelRecord) -> Path | None:
     """The inference model's program, if it and its parameters are the ones saved for this graph."""
     name = next((name for name in PROGRAMS if name in record.checksums), None)
     unedited = record.checksums.get("network") == _network_checksum(
-        record.graph, record.temperature
+        record.graph, record.temperature, record.task
     )
     if name and unedited and all(_intact(folder, record, file) for file in (name, PARAMETERS)):
         return folder / name
     return None
 
 
-def _network_checksum(graph: Graph, temperature: float) -> str:
-    return hashlib.sha256(msgspec.json.encode([graph, float(temperature)])).hexdigest()
+def _network_checksum(graph: Graph, temperature: float, task: TaskName) -> str:
+    named = [] if task == SINGLE_LABEL.name else [task]  # Format version 1 had only that task.
+    return hashlib.sha256(msgspec.json.encode([graph, float(temperature), *named])).hexdigest()
 
 
 def _intact(folder: Path, record: ModelRecord, name: str) -> bool:
@@ -182,6 +194,10 @@ def _check_record(record: ModelRecord) -> None:
         )
     if record.unsure and not record.unsure.fits(record.graph):
         raise PaddleCNNError("its class means are not those of its graph")
+    if len(record.thresholds) != (
+        needed := 0 if record.decision.exclusive else len(record.classes)
+    ):
+        raise PaddleCNNError(f"it has {len(record.thresholds)} thresholds, and needs {needed}")
     if len(set(record.classes)) != len(record.classes):
         raise PaddleCNNError("two of its classes have one name")
     if (logits := network.shapes[network.output]) != (len(record.classes),):

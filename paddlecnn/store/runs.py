@@ -35,6 +35,8 @@ class Run(msgspec.Struct, frozen=True, kw_only=True):
     test_count: int | None = None
     test_interval: tuple[Share, Share] | None = None
     cv_accuracy: Share | None = None
+    mean_average_precision: Share | None = None
+    """On the test images, for a multi-label model."""
     train_seconds: Annotated[float, msgspec.Meta(ge=0)] | None = None
     caveats: tuple[str, ...] = ()
 
@@ -60,7 +62,7 @@ def _accuracy(
 
 _FROM_PROVENANCE = (
     "model", "start", "data_name", "test_accuracy", "test_count", "test_interval", "cv_accuracy",
-    "train_seconds", "caveats",
+    "mean_average_precision", "train_seconds", "caveats",
 )  # fmt: skip
 
 

@@ -20,6 +20,7 @@ from paddlecnn.backend.distributed.store import Rank, launched
 from paddlecnn.backend.runtime import settings
 from paddlecnn.callbacks import RunInfo
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
+from paddlecnn.multi_label import MultiLabelEvaluation
 from paddlecnn.registry.augmentations import AugmentationArgument, Packed
 from paddlecnn.registry.callbacks import CallbackArgument
 from paddlecnn.registry.loading import recorded_name
@@ -63,6 +64,14 @@ class TrainResult:
     """On the test images that have no relative among the training images, if others do."""
     caveats: tuple[str, ...] = ()
     """Sentences about what makes these figures doubtful."""
+    cv_score: float | None = None
+    """The cross-validated accuracy, or mean average precision if the model is multi-label."""
+
+    @property
+    def mean_average_precision(self) -> float | None:
+        """On the test images, if the model is multi-label."""
+        test = self.evaluation
+        return test.mean_average_precision if isinstance(test, MultiLabelEvaluation) else None
 
     @property
     def test_count(self) -> int:
@@ -220,6 +229,7 @@ def train(
         trained.cross_validation,
         trained.without_look_alikes,
         tuple(trained.caveats),
+        trained.cv_score,
     )
 
 

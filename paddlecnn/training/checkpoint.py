@@ -18,6 +18,7 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.rewrites import freeze
 from paddlecnn.store.files import describe_tensors, read_tensors, write_tensors
 from paddlecnn.store.limits import check_graph
+from paddlecnn.tasks import TaskName
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.schedule import Plan, Position
 
@@ -48,6 +49,7 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
     position: Position
     own_head_images: int = 0
     """If the given weights include a head for these classes: how many images trained it."""
+    task: TaskName = "single-label"
 
     @property
     def training_graph(self) -> Graph:

@@ -44,6 +44,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         "An option of the model. `paddlecnn models NAME` lists them.", metavar="NAME=VALUE")] = {}
     data_options: Annotated[dict[str, Any], Help(
         "An option of the reader. `paddlecnn datasets NAME` lists them.", "", "NAME=VALUE")] = {}
+    multi_label: Annotated[bool | None, Help(
+        "Whether an image may have several labels, or none.", "as the data shows")] = None
     input: Annotated[tuple[Side, Side, Side] | None, Help(
         "The size that the network sees.", metavar="CxHxW")] = None
     fit: Annotated[Fit | None, Help("How an image takes the network's shape.", "stretch")] = None

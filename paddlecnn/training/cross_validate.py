@@ -11,6 +11,7 @@ from paddlecnn.data.groups import Relations, relate, signatures_of
 from paddlecnn.data.image_set import ImageSet, Notify, load, load_settled, report_unreadable
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import check_trainable
+from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.readout import add_readout
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.pretrained import load_pretrained, pixel_statistics
@@ -33,6 +34,11 @@ class CrossValidation(NamedTuple):
 
 def cross_validate(dataset: Dataset, place: str, notify: Notify) -> CrossValidation:
     """This uses the network and the cached features of `train` with no options."""
+    if dataset.multi_label:
+        raise PaddleCNNError(
+            "`data audit` needs one label for each image, and this data is multi-label. Train on "
+            "it, and `paddlecnn eval MODEL_DIR --report FILE` shows the most confident mistakes."
+        )
     check_trainable(dataset)
     model, classes = load_model(PHOTO_MODEL), len(dataset.classes)
     shape = choose_input(model, dataset, appearance(dataset), pretrained=True)

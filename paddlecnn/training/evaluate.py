@@ -22,6 +22,7 @@ class Evaluator:
 
     def __init__(self, job: Job, graph: Graph, context: WorkerContext) -> None:
         self.job, self.graph, self.context = job, graph, context
+        self.task = job.task
         self.balanced = is_balanced(job.data, job.options)
         self.can_choose = len(job.data.validation or ()) >= LEAST_VALIDATION
         """A choice by fewer images would be mostly luck."""
@@ -39,13 +40,11 @@ class Evaluator:
         return self.evaluation(self.logits(weights, images), images)
 
     def evaluation(self, logits: Floats, images: ImageSet, temperature: float = 1) -> Evaluation:
-        probabilities = probabilities_of(logits, temperature, self.job.task)
-        return self.job.task.evaluate(
-            self.job.data.classes, images.labels, probabilities, images.groups
-        )
+        probabilities = probabilities_of(logits, temperature, self.task)
+        return self.task.evaluate(self.job.data.classes, images.truth, probabilities, images.groups)
 
     def score(self, evaluation: Evaluation) -> float:
-        return self.job.task.score(evaluation, self.balanced)
+        return self.task.score(evaluation, self.balanced)
 
     def _outputs(self, weights: Weights, images: ImageSet, mirror_views: bool) -> Floats:
         """Each image is computed by one rank."""

@@ -53,7 +53,7 @@ class FrozenModel:
         """The training images that the head is fitted on: all, unless --time runs out."""
         self.images = data.train.subset(self.rows)
         self.fitter = HeadFitter(
-            readout, features, self.images.labels, self.images.groups, len(data.classes),
+            readout, features, self.images.truth, self.images.groups, len(data.classes),
             is_balanced(data, job.options), job.task,
         )  # fmt: skip
         # A first model that was trained on an image has features that flatter it.
@@ -74,7 +74,7 @@ class FrozenModel:
         """How the head does on these of its images, each while its group is left out."""
         task, images = self.job.task, self.images.subset(chosen)
         probabilities = task.probabilities(self.head.held_out[chosen])
-        return task.evaluate(self.job.data.classes, images.labels, probabilities, images.groups)
+        return task.evaluate(self.job.data.classes, images.truth, probabilities, images.groups)
 
     def network(self) -> tuple[Graph, Weights]:
         graph, head = self.fitter.network(self._head_name, self.head.linear)
@@ -101,9 +101,9 @@ class FrozenModel:
 
     def as_epoch(self, seconds: float, validation: float | None, test: float) -> EpochMetrics:
         """The fit as the one row of a run's history."""
-        task, labels = self.job.task, self.images.labels
+        task, labels = self.job.task, self.images.truth
         probabilities = task.probabilities(self.head.linear(self.fitter.features))
-        loss = -float((self.fitter.targets * np.log(probabilities + 1e-30)).sum(axis=1).mean())
+        loss = float(task.losses(probabilities, self.fitter.targets).mean())
         accuracy = task.evaluate(self.job.data.classes, labels, probabilities).accuracy
         return EpochMetrics(1, 0, seconds, loss, accuracy, validation, test)
 

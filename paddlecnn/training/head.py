@@ -1,9 +1,10 @@
 """Fits a linear head on frozen features. Cross-validation makes every choice. No Paddle here."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from paddlecnn.data.image_set import Indices
 from paddlecnn.data.memory import Mask
@@ -11,7 +12,7 @@ from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node, Weights
 from paddlecnn.graph.readout import FEATURES, STANDARDIZE, Kind, Readout, head_blocks
 from paddlecnn.tasks import SINGLE_LABEL, Floats, Task
-from paddlecnn.training.calibration import fit_temperature
+from paddlecnn.training.calibration import Calibration, calibrate
 from paddlecnn.training.ridge import Ridge
 
 Mix = dict[Kind, float]
@@ -43,6 +44,9 @@ class Linear(NamedTuple):
     def __call__(self, features: Floats) -> Floats:
         return features @ self.weight.T + self.bias
 
+    def calibrated(self, calibration: Calibration) -> "Linear":
+        return Linear(self.weight / np.float32(calibration.temperature), calibration(self.bias))
+
     def blended(self, other: "Linear", share: float) -> "Linear":
         return Linear(*(_mixed(a, b, share) for a, b in zip(self, other, strict=True)))
 
@@ -55,7 +59,7 @@ class Head:
     """Each image's logits from a head that was fitted without that image's group."""
     mix: Mix
     penalty: float
-    temperature: float
+    calibration: Calibration
     parent: Linear | None = None
     parent_share: float = 0.0
 
@@ -73,15 +77,17 @@ class HeadFitter:
         self,
         readout: Readout,
         features: Floats,
-        labels: Indices,
+        labels: NDArray[Any],
         groups: Indices,
         classes: int,
         balanced: bool,
         task: Task = SINGLE_LABEL,
     ) -> None:
-        self.readout, self.labels, self.groups = readout, labels, groups
+        self.readout, self.labels, self.groups, self.task = readout, labels, groups, task
         self.targets = task.targets(labels, classes)
-        counts = np.bincount(labels)[labels] if balanced else np.ones(len(labels))
+        counts = np.ones(len(labels))
+        if balanced:  # An image counts as one of its rarest class.
+            counts = np.where(self.targets, self.targets.sum(axis=0), len(labels)).min(axis=1)
         self.importance = np.asarray(1 / counts / np.mean(1 / counts), np.float32)
         # Every block gets a total variance of 1, shared equally among its features.
         self.mean, variance = features.mean(axis=0), features.var(axis=0)
@@ -102,7 +108,7 @@ class HeadFitter:
         """
         present = set(self.readout.kinds.values())
         heads = (self._best_penalty(mix, scored) for mix in MIXES if mix.keys() <= present)
-        _, head = min(heads, key=lambda trial: trial[0])
+        head = min(heads, key=lambda head: head.calibration.loss)
         if parent is None:
             return head
         own = Linear(parent.weight / self.scale, parent(self.mean))
@@ -116,15 +122,14 @@ class HeadFitter:
             )
             for share in np.linspace(least_share, 1, 5).tolist()
         )
-        trials = ((*self._calibrate(blend.held_out, scored), blend) for blend in blends)
-        temperature, _, head = min(trials, key=lambda trial: trial[1])
-        linear = Linear(*(part / np.float32(temperature) for part in head.linear))
-        held_out = head.held_out / np.float32(temperature)
+        trials = ((self._calibrate(blend.held_out, scored), blend) for blend in blends)
+        calibration, head = min(trials, key=lambda trial: trial[0].loss)
+        linear, held_out = head.linear.calibrated(calibration), calibration(head.held_out)
         return replace(head, linear=linear, held_out=held_out, parent=own)
 
     def refit(self, head: Head, rows: Mask) -> Linear:
         """The same choices, fitted on these images alone."""
-        linear = self._solve(self._ridge(head.mix, rows), head.mix, head.penalty, head.temperature)
+        linear = self._solve(self._ridge(head.mix, rows), head.mix, head.penalty, head.calibration)
         return linear.blended(head.parent, head.parent_share) if head.parent else linear
 
     def columns_of(self, linear: Linear) -> tuple[list[str], Indices]:
@@ -149,17 +154,18 @@ class HeadFitter:
         weight = np.ascontiguousarray(linear.weight[:, self.columns_of(like)[1]])
         return {f"{name}.weight": weight, f"{name}.bias": linear.bias}
 
-    def _best_penalty(self, mix: Mix, scored: Mask) -> tuple[float, Head]:
+    def _best_penalty(self, mix: Mix, scored: Mask) -> Head:
         ridge, trials = self._ridge(mix, slice(None)), []
         for penalty in PENALTIES:
             logits = LOGIT_SCALE * ridge.held_out(penalty, self.groups)
-            trials.append((*self._calibrate(logits, scored), penalty, logits))
-        temperature, loss, penalty, logits = min(trials, key=lambda trial: trial[1])
-        linear = self._solve(ridge, mix, penalty, temperature)
-        return loss, Head(linear, logits / np.float32(temperature), mix, penalty, temperature)
+            trials.append((self._calibrate(logits, scored), penalty, logits))
+        calibration, penalty, logits = min(trials, key=lambda trial: trial[0].loss)
+        linear = self._solve(ridge, mix, penalty, calibration)
+        return Head(linear, calibration(logits), mix, penalty, calibration)
 
-    def _calibrate(self, logits: Floats, scored: Mask) -> tuple[float, float]:
-        return fit_temperature(logits[None, scored], self.labels[scored], self.importance[scored])
+    def _calibrate(self, logits: Floats, scored: Mask) -> Calibration:
+        labels, importance = self.labels[scored], self.importance[scored]
+        return calibrate(self.task, logits[None, scored], labels, importance, may_shift=True)
 
     def _gains(self, mix: Mix) -> Floats:
         """A factor for each feature, which gives each kind its share of a total variance of 1."""
@@ -173,12 +179,12 @@ class HeadFitter:
         features = self.features[rows][:, gains > 0] * gains[gains > 0]
         return Ridge(features, self.targets[rows], self.importance[rows])
 
-    def _solve(self, ridge: Ridge, mix: Mix, penalty: float, temperature: float) -> Linear:
-        gains, factor = self._gains(mix), np.float32(LOGIT_SCALE / temperature)
+    def _solve(self, ridge: Ridge, mix: Mix, penalty: float, calibration: Calibration) -> Linear:
+        gains, factor = self._gains(mix), np.float32(LOGIT_SCALE)
         used, bias = ridge.solve(penalty)
         weight = np.zeros((len(bias), len(gains)), np.float32)
         weight[:, gains > 0] = used * gains[gains > 0] * factor
-        return Linear(weight, bias * factor)
+        return Linear(weight, bias * factor).calibrated(calibration)
 
 
 def own_head(graph: Graph, weights: Weights, readout: Readout) -> Linear | None:

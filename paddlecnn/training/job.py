@@ -15,7 +15,7 @@ from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.registry.augmentations import Packed
 from paddlecnn.registry.models import LayerFactory
 from paddlecnn.results import Accuracy, Evaluation, History, StepMetrics
-from paddlecnn.tasks import SINGLE_LABEL, Task
+from paddlecnn.tasks import Task
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.events import Event
 from paddlecnn.unsure import UnsureRule
@@ -43,8 +43,11 @@ class Job:
     """If the given weights include a head for these classes: how many images trained it."""
     data_name: str = "arrays"
     """The set's name, or the last part of its path."""
-    task: Task = SINGLE_LABEL
     augmentations: tuple[Packed, ...] = ()
+
+    @property
+    def task(self) -> Task:
+        return self.data.task
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,10 @@ class TrainedModel:
     validation_accuracy: float | None
     cross_validation: Accuracy | None
     """Only if the model is the one that was cross-validated: a head on frozen features."""
+    cv_score: float | None
+    """The same, by the task's own measure."""
+    task: Task
+    """With the thresholds that were chosen."""
     unsure: UnsureRule
     caveats: list[str]
     choices: dict[str, str]

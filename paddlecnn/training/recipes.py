@@ -76,7 +76,11 @@ def tutorial_plan(tutorial: Tutorial, data: PreparedData, options: TrainOptions)
         seconds=options.time,
         batching=Batching(size, augmentation, bool(options.balance), fill=False),
         objective=Objective(
-            SGD(rate) if sgd else Adam(rate), {}, options.label_smoothing or 0, options.seed
+            SGD(rate) if sgd else Adam(rate),
+            {},
+            options.label_smoothing or 0,
+            options.seed,
+            data.task.name,
         ),
         anneal=False,
         keep_best=False,
@@ -115,7 +119,7 @@ def auto_plan(
         epochs=epochs,
         seconds=options.time,
         batching=Batching(size, augmentation, is_balanced(data, options)),
-        objective=Objective(default, rules, smoothing, options.seed),
+        objective=Objective(default, rules, smoothing, options.seed, data.task.name),
         warmup_steps=min(20, int(steps / 20)),
         patience=options.patience,
     )
@@ -128,8 +132,8 @@ def default_epochs(images: int, fine_tuning: bool = False) -> int:
 
 
 def is_balanced(data: PreparedData, options: TrainOptions) -> bool:
-    if options.balance is not None:
-        return options.balance
+    if options.balance is not None or not data.task.exclusive:
+        return bool(options.balance)
     counts = np.unique(data.train.labels, return_counts=True)[1]
     return bool(counts.max() >= SKEWED * counts.min())
 

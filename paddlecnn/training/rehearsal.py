@@ -99,7 +99,7 @@ class Rehearsal:
         """A function that takes so many steps, and waits until they are done."""
         train, size = self.job.data.train, self._own(batch_size)
         rows = np.arange(size) % len(train)
-        images, labels = train.take(rows), train.labels[rows]
+        images, labels = train.take(rows), train.truth[rows]
         train_step = TrainStep(
             self.graph, self.weights, self.objective, size, place=self.context.place,
             lowering=self.lowering, factory=self.job.factory,

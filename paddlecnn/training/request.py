@@ -10,7 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from paddlecnn.data.appearance import appearance
-from paddlecnn.data.dataset import Dataset, dataset_from_arrays
+from paddlecnn.data.dataset import Dataset, dataset_from_arrays, with_multi_label
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
@@ -89,7 +89,10 @@ class Request:
         if isinstance(dataset, LoadedReader):
             options = replace(options, data=dataset.spec)
             name = dataset.path.resolve().name if dataset.path else dataset.name
-            dataset = dataset.read()
+            reader, dataset = dataset, dataset.read()
+            if dataset.multi_label and self.checkpoint and self.checkpoint.task == "single-label":
+                # A checkpoint of format version 1 took `scab rust` for one class.
+                dataset = reader.with_multi_label(False).read()
         assert dataset
         if self.checkpoint:
             job = _job_from_checkpoint(self.checkpoint, dataset, options, notify)
@@ -132,8 +135,11 @@ class Request:
         if data is None:
             data = self.model.info.data if self.model else ModelInfo.data
         if isinstance(data, str | Path):
-            return find_reader(data, self.options.data_options)
+            return find_reader(data, self.options.data_options).with_multi_label(
+                self.options.multi_label
+            )
         dataset = data if isinstance(data, Dataset) else dataset_from_arrays(data)
+        dataset = with_multi_label(dataset, self.options.multi_label)
         if given := self.options.data_options:
             if given.keys() != {"group"}:
                 raise UsageError("For data in memory, the only data option is 'group'.")
@@ -199,10 +205,14 @@ def _job_from_directory(
     if options.model and Path(options.model).name != origin["model"]:
         raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
     graph, learned = record.graph, record.data.counts.get("train", 1)
-    if tuple(dataset.classes) != record.classes:
+    same_classes = tuple(dataset.classes) == record.classes
+    if same_classes and record.task == "multi-label" and options.multi_label is None:
+        dataset, options = with_multi_label(dataset, True), replace(options, multi_label=True)
+    if not same_classes or dataset.multi_label != (record.task == "multi-label"):
         weights, graph = _without_head(weights, graph), _with_classes(graph, len(dataset.classes))
         learned = 0
-        notify(f"The classes differ from those of {options.init}, so the head is new.")
+        change = "The task differs from that" if same_classes else "The classes differ from those"
+        notify(f"{change} of {options.init}, so the head is new.")
     preprocessing = replace(record.preprocessing, fit=options.fit or record.preprocessing.fit)
     data = _prepare(dataset, preprocessing, options, notify, parent=record.data)
     if preprocessing.input[0] == 1 and (looks := appearance(dataset)) and looks.has_colour:

@@ -95,6 +95,10 @@ class Position(msgspec.Struct, kw_only=True):
     """The last step of fine-tuning that was kept."""
     features: str = ""
     """What the head of a fine-tuned model reads, in words."""
+    cv_score: float | None = None
+    """The cross-validated score of the head on frozen features, by the task's own measure."""
+    thresholds: tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...] = ()
+    """That head's thresholds, if it is multi-label."""
     cross_validation: Accuracy | None = None
     """Of the head on frozen features."""
 

@@ -69,6 +69,7 @@ class Trainer:
             plan=None if head_first else recipes.make_plan(job, graph, weights, self.context),
             position=Position(),
             own_head_images=job.own_head_images,
+            task=job.task.name,
         )
         return run, weights
 
@@ -142,9 +143,12 @@ class Trainer:
         position.kept, position.features = "head", frozen.head.describe()
         position.cross_validation = frozen.cross_validation
         self.tell(f"The head reads {position.features}.")
-        if position.cross_validation:
-            self.tell(f"Cross-validated accuracy: {position.cross_validation}.")
+        task, classes = self.job.task, len(self.data.classes)
         overall = frozen.cross_validated(frozen.scored) if frozen.is_checked else None
+        position.cv_score = task.score(overall, balanced=False) if overall else None
+        position.thresholds = task.choose_thresholds(overall, classes)
+        if overall:
+            self.tell(f"Cross-validated {task.score_name}: {task.describe(overall)}.")
         step = self._next_step(overall)
         if not step:
             return False
@@ -325,21 +329,26 @@ class Trainer:
         head_only = position.kept == "head"  # Cross-validation has calibrated such a head.
         data = self.job.data if head_only else self.data
         temperature, validated, caveats = 1.0, None, data.caveats
-        if data.validation:
-            logits = self._logits(data.validation)
-            validated = evaluator.evaluation(logits[:1], data.validation).accuracy
-        if plan and plan.calibrate and not head_only:
-            if data.validation and len(data.validation) >= calibration.LEAST_IMAGES:
-                temperature, _ = calibration.fit_temperature(logits, data.validation.labels)
-            else:
-                caveats.append(calibration.NOT_CALIBRATED)
+        task, validation, held_out = self.job.task, data.validation, None
+        if validation:
+            logits = self._logits(validation)
+        if validation and len(validation) >= calibration.LEAST_IMAGES and not head_only:
+            if plan and plan.calibrate:
+                temperature = calibration.calibrate(task, logits, validation.truth).temperature
+            held_out = evaluator.evaluation(logits, validation, temperature)
+        elif plan and plan.calibrate and not head_only:
+            caveats.append(calibration.NOT_CALIBRATED)
+        thresholds = task.choose_thresholds(held_out, len(data.classes))
+        evaluator.task = task.with_thresholds(position.thresholds if head_only else thresholds)
+        if validation:
+            validated = evaluator.evaluation(logits[:1], validation, temperature).accuracy
         if self.frozen and len(self.frozen.images) < len(data.train):
             caveats.append(
                 f"--time left room for only {len(self.frozen.images):,} of the "
                 f"{len(data.train):,} training images."
             )
         test = self._logits(data.test)
-        single_view = evaluator.evaluation(test[:1], data.test).accuracy
+        single_view = evaluator.evaluation(test[:1], data.test, temperature).accuracy
         evaluation, clean = evaluator.evaluation(test, data.test, temperature), data.test_is_clean
         graph = self.run.graph
         unsure = (
@@ -368,7 +377,9 @@ class Trainer:
             single_view_accuracy=single_view,
             validation_accuracy=validated,
             cross_validation=position.cross_validation,
-            unsure=unsure,
+            cv_score=position.cv_score if head_only else None,
+            task=evaluator.task,
+            unsure=unsure if task.exclusive else replace(unsure, close_ratio=None),
             caveats=caveats,
             choices=choices,
             environment=self.context.describe(),

@@ -110,4 +110,4 @@ def work(channel: Channel, rank: Rank, options: TrainOptions, out: Path, started
     channel.send(trained)
     if group.leads:
         network = trained.graph.tempered(trained.temperature)
-        save_inference(network, trained.weights, out, factory=job.factory)
+        save_inference(network, trained.weights, out, factory=job.factory, task=job.task)

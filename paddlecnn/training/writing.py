@@ -5,6 +5,7 @@ from typing import Any
 
 from paddlecnn import __version__
 from paddlecnn.data import locations
+from paddlecnn.multi_label import MultiLabelEvaluation
 from paddlecnn.store.model_dir import write_model
 from paddlecnn.training.events import duration
 from paddlecnn.training.job import Job, TrainedModel
@@ -31,6 +32,8 @@ def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
     }
     if trained.cross_validation:
         facts["Cross-validation"] = str(trained.cross_validation)
+    if trained.cv_score and not trained.task.exclusive:
+        facts["Cross-validation"] = f"{trained.task.score_name} {trained.cv_score:.3f}"
     if clean := trained.without_look_alikes:
         facts["Without look-alikes"] = str(clean)
     if options.mirror_views:
@@ -57,6 +60,8 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
         "paddlecnn": __version__,
         **trained.environment,
     }
+    if isinstance(trained.test, MultiLabelEvaluation):
+        provenance["mean_average_precision"] = trained.test.mean_average_precision
     write_model(
         out,
         graph=trained.graph,
@@ -68,6 +73,7 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
         provenance=provenance,
         mirror_views=options.mirror_views,
         unsure=trained.unsure,
+        task=trained.task,
     )
     if options.data:
         locations.remember(data.record, options.data)

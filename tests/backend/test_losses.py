@@ -27,3 +27,24 @@ def test_cross_entropy_with_labels_or_soft_targets(lowering, soft):
     assert train_step.take_totals().loss == pytest.approx(-(logs * targets).sum(), rel=1e-5)
     expected = (targets - np.exp(logs)).mean(0)
     np.testing.assert_allclose(train_step.weights()["fc.bias"], expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("lowering", ["tuned", "plain"])
+def test_binary_cross_entropy(lowering):
+    graph = build_graph(lambda net, x, n: net.linear(net.flatten(x), n, name="fc"), (3, 1, 1), 5)
+    random = np.random.default_rng(0)
+    weight = (random.normal(size=(5, 3)) * [[1], [1], [5], [30], [300]]).astype("f4")
+    images = random.random((6, 3, 1, 1), np.float32)
+    logits = images.reshape(6, 3).astype(float) @ weight.T
+    targets = logits > 0
+    targets[:2, 3:] ^= True
+    objective = Objective(SGD(1.0), label_smoothing=0.1, task="multi-label")
+    weights = {"fc.weight": weight, "fc.bias": np.zeros(5, "f4")}
+    train_step = TrainStep(graph, weights, objective, 6, lowering=lowering)
+    train_step.step(images, targets, 0)
+
+    loss, correct, _ = train_step.take_totals()
+    assert loss == pytest.approx((np.logaddexp(0, logits) - logits * targets).sum(), rel=1e-4)
+    assert correct == 4
+    expected = (0.9 * targets + 0.05 - np.exp(-np.logaddexp(0, -logits))).mean(0)
+    np.testing.assert_allclose(train_step.weights()["fc.bias"], expected, atol=1e-5)

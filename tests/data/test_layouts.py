@@ -436,15 +436,15 @@ def test_a_layout_is_refused_with_commands_that_work(tmp_path, layout, form):
 def test_several_labels_in_a_cell_never_become_a_class(tmp_path, labels):
     rows = "".join(f"{n}.jpg,{label}\n" for n, label in enumerate(labels))
     folder_of(tmp_path, FOUR | {"train.csv": "image,labels\n" + rows})
-    with pytest.raises(PaddleCNNError, match="multi-label"):
-        open_dataset(tmp_path)
+    assert open_dataset(tmp_path).multi_label
     assert len(open_dataset(tmp_path, {"multi_label": "false"}).classes) == len(set(labels))
 
 
 def test_several_ones_in_a_row_are_multi_label(tmp_path):
     folder_of(tmp_path, FOUR | {"train.csv": table("image,cat,dog", "{n}.jpg,1,{id}")})
     with pytest.raises(PaddleCNNError, match=r"line 4: '2\.jpg' has the labels 'cat', 'dog'"):
-        open_dataset(tmp_path)
+        open_dataset(tmp_path, {"multi_label": "false"})
+    assert open_dataset(tmp_path).splits["train"][2].tags == (0, 1)
 
 
 def test_a_patient_column_gives_the_groups(tmp_path):

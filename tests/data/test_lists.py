@@ -112,7 +112,7 @@ def test_class_ids_keep_their_order(tmp_path, name, text, ids, classes):
         ("train.txt", LIST + "\ncat/1.jpg", "line 5: .* and a label"),
         ("train.txt", LIST + "cat/1.jpg 7", "line 4: .*label.txt has no class '7'"),
         ("train.txt", LIST + "cat/1.jpg NaN", "line 4: 'NaN' is not a class id"),
-        ("train.txt", "cat/1.jpg\t0,1,0", "several labels"),
+        ("train.txt", "cat/1.jpg\t0,0,1", "line 1: .*label.txt has no class '2'"),
         ("train.txt", "", "no line with an image"),
         ("train.txt", bytes(range(256)), "as text"),
         ("train.csv", "\n", "is empty"),

@@ -8,13 +8,21 @@ from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import paddle_gradients
 from paddlecnn.graph.graph import IMAGES, Graph, Weights
+from paddlecnn.tasks import SINGLE_LABEL, Task
 
 
 class GradCam:
     """Weighs each channel of a layer's map by how much a class's score grows with it."""
 
-    def __init__(self, graph: Graph, weights: Weights, layer: str, place: str = "cpu") -> None:
-        self._session = Session(place)
+    def __init__(
+        self,
+        graph: Graph,
+        weights: Weights,
+        layer: str,
+        place: str = "cpu",
+        task: Task = SINGLE_LABEL,
+    ) -> None:
+        self._session, self._task = Session(place), task
         self._session.write(weights)
         (self._classes,) = graph.shapes[graph.output]
         with self._session.building() as self._program:
@@ -29,8 +37,6 @@ class GradCam:
 
     def __call__(self, image: NDArray[np.uint8], label: int) -> NDArray[np.float32]:
         """The evidence for a class at each cell of the map, for one C x H x W image."""
-        # The score is the logit less the mean logit, as softmax ignores what all classes share.
-        target = np.full((1, self._classes), -1 / self._classes, np.float32)
-        target[0, label] += 1
+        target = self._task.evidence(label, self._classes)[None]
         feed = {IMAGES: np.asarray(image[None] / 255, np.float32), "target": target}
         return np.asarray(self._session.run(self._program, feed, [self._heat])[0][0])

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+from paddlecnn.backend.losses import LOSSES
 from paddlecnn.backend.lowering.base import Factory
 from paddlecnn.backend.lowering.plain import F, PlainLowering, to_unit_range
 from paddlecnn.backend.runtime.paths import scratch_folder
@@ -16,6 +17,7 @@ from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph import ops
 from paddlecnn.graph.graph import IMAGES, Graph, Node, Weights
 from paddlecnn.graph.rewrites import fold_batch_norms
+from paddlecnn.tasks import SINGLE_LABEL, Task
 
 Network = Callable[[Variable], Variable]
 
@@ -27,20 +29,28 @@ def save_inference(
     legacy: bool = False,
     factory: Factory | None = None,
     mirror_views: bool = False,
+    task: Task = SINGLE_LABEL,
 ) -> None:
     """Write this Paddle's own format; with `legacy`, the .pdmodel that Paddle 2.x reads.
 
     With `mirror_views`, the program itself averages over each image and its flipped copy.
     """
 
+    old_on_new = legacy and PADDLE_3
+
+    def activation(logits: Variable) -> Variable:
+        if old_on_new:
+            return append_op(task.activation, {"X": logits})
+        return LOSSES[task.loss].activation(logits)
+
     def probabilities(network: Network, images: Variable) -> Variable:
         if not mirror_views:
-            return F.softmax(network(images))
-        both = F.softmax(network(paddle.concat([images, paddle.flip(images, 3)])))
+            return activation(network(images))
+        both = activation(network(paddle.concat([images, paddle.flip(images, 3)])))
         return paddle.scale(paddle.add_n(paddle.split(both, 2)), 0.5)
 
     folder.mkdir(parents=True, exist_ok=True)
-    lowering = OldFormat if legacy and PADDLE_3 else ForPredictor
+    lowering = OldFormat if old_on_new else ForPredictor
     graph, weights = fold_batch_norms(graph, weights)
     with scratch_folder() as scratch:
         files = write_program(lowering, graph, weights, scratch, factory, output=probabilities)

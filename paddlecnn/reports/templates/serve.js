@@ -18,8 +18,9 @@ function setStatus(card, text, isError = false) {
   status.classList.toggle("error", isError);
 }
 
-function guessRow({ label, probability }) {
+function guessRow({ label, probability }, chosen) {
   const row = fromTemplate("row");
+  row.classList.toggle("chosen", chosen.includes(label));
   const percent = `${(100 * probability).toFixed(1)}%`;
   row.cells[0].textContent = label;
   row.querySelector(".bar div").style.width = percent;
@@ -28,7 +29,10 @@ function guessRow({ label, probability }) {
 }
 
 function showAnswer(card, answer) {
-  card.querySelector("tbody").replaceChildren(...answer.top.map(guessRow));
+  const labels = answer.labels ?? [answer.label];
+  card.querySelector("tbody").replaceChildren(...answer.top.map((guess) => guessRow(guess, labels)));
+  const text = labels.length ? `Labels: ${labels.join(", ")}` : "No class reaches its threshold.";
+  Object.assign(card.querySelector(".labels"), { textContent: text, hidden: !answer.labels });
   card.querySelector(".unsure").hidden = !answer.unsure;
   card.querySelector("figure").hidden = !answer.heatmap;
   if (answer.heatmap) card.querySelector("img").src = answer.heatmap;
