@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from paddlecnn.errors import PaddleCNNError, did_you_mean
 from paddlecnn.registry.blame import Author
+from paddlecnn.registry.timm_names import timm_advice
 
 Kind = Literal["model", "reader", "augmentation", "callback"]
 GROUPS: dict[Kind, str] = {
@@ -82,9 +83,11 @@ def find(kind: Kind, name: str) -> Plugin:
     matches = named(kind, name)
     if not matches:
         hint = did_you_mean(name, [plugin.name for plugin in installed(kind)])
+        advice = timm_advice(name, bool(named(kind, "timm"))) if kind == "model" else ""
+        listing = LISTING_COMMANDS.get(kind, "plugins list")
         raise PaddleCNNError(
             f"No {kind} is called '{name}'.{hint} "
-            f"`paddlecnn {LISTING_COMMANDS.get(kind, 'plugins list')}` lists the installed ones."
+            f"`paddlecnn {listing}` lists the installed ones.{advice}"
         )
     if len(matches) > 1:
         choices = " or ".join(plugin.qualified_name for plugin in matches)

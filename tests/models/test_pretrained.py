@@ -144,3 +144,15 @@ def test_an_unreachable_hub_names_a_place_that_then_works(fault, hub_at, tmp_pat
         place.parent.mkdir(parents=True)
         save_file(WEIGHTS, place)
         assert load_pretrained(DECLARED, None, convnet()).keys() == WEIGHTS.keys()
+
+
+def test_a_plugin_carries_and_converts_its_own_weights(tmp_path):
+    save_file(
+        {f"old.{name}": -value for name, value in WEIGHTS.items()}, tmp_path / "own.safetensors"
+    )
+
+    def convert(stored, shapes):
+        return {name: -stored[f"old.{name}"] for name in shapes}
+
+    declared = Pretrained(tmp_path, "own.safetensors", convert=convert)
+    np.testing.assert_equal(load_pretrained(declared, None, convnet()), WEIGHTS)

@@ -11,6 +11,7 @@ from paddlecnn.plugin import Callback
 from paddlecnn.registry.augmentations import load_augmentation, pack
 from paddlecnn.registry.callbacks import load_callback
 from paddlecnn.registry.loading import is_installed_name, recorded_name, split_options
+from paddlecnn.registry.models import load_model
 from paddlecnn.testing import augmentation_cases, callback_cases
 
 SOURCE = '''
@@ -152,3 +153,11 @@ class Tidies(Callback):
 )
 def test_each_faulty_callback_fails_its_check(callback, check):
     assert check in broken(callback_cases(callback))
+
+
+@pytest.mark.parametrize("name", ["regnety_016", "tf_efficientnetv2_s.in21k", "timm/resnet34"])
+def test_a_name_of_timms_points_to_its_plugin(name):
+    with pytest.raises(PaddleCNNError, match=f"--model timm -M name={name.split('/')[-1]}"):
+        load_model(name)
+    with pytest.raises(PaddleCNNError, match=r"lists the installed ones\.$"):
+        load_model("speedynet")

@@ -55,6 +55,7 @@ def test_the_tutorial_works_and_its_model_outlives_the_plugin(shell, tmp_path):
             Path(tmp_path, "work", text.splitlines()[0].removeprefix("# ")).write_text(text)
         else:
             assert text in (tmp_path / "work/shapes/setup.cfg").read_text()
+    assert (tmp_path / "work/model_dir/losses.txt").read_text().count("loss") == 10
     assert "shapes" not in shell("paddlecnn models")
     labels = [json.loads(line)["label"] for line in outputs[-1].splitlines()]
     assert labels == ["ring", "frame", "disc"]
