@@ -35,7 +35,7 @@ class Suspect:
     probability: float
     """The probability of the suggested class."""
     score: float
-    """From 0 to 1: how likely the label is to be wrong, for ranking."""
+    """The probability that the model gives to all the other classes together."""
     outlier_score: float
     outlier: bool
     look_alike: str | None
@@ -83,11 +83,9 @@ def audit_labels(
         for sample, (split, _) in zip(samples, places, strict=True)
     ]
     labels, rows = np.array([sample.label for sample in samples]), np.arange(len(samples))
-    own, others = probabilities[rows, labels], probabilities.copy()
-    others[rows, labels] = 0
-    margins = others.max(axis=1) - own
-    suggested = np.where(margins > 0, others.argmax(axis=1), labels)
-    scores = (1 + margins) / 2
+    own = probabilities[rows, labels].astype(np.float64)
+    suggested = np.where(probabilities.max(axis=1) > own, probabilities.argmax(axis=1), labels)
+    scores = 1 - own
 
     groups = _groups(look_alike_groups)
     conflicts = [group for group in groups if len(set(labels[group])) > 1]

@@ -1,11 +1,14 @@
 """`data audit`: its ranking, its outputs, and its page through to training again."""
 
+import csv
+import json
 import shutil
 
 import numpy as np
 import pytest
 from inference.browsing import at_each_width, boxes, loaded_images
 from inference.shapes import shape_finder
+from PIL import Image
 
 import paddlecnn
 from paddlecnn.data.suspects import audit_labels
@@ -35,6 +38,32 @@ def test_suspects_are_ranked_worst_first(small_audit):
     assert [s.score for s in small_audit.suspects] == pytest.approx([0.99, 0.6, 0.2])
     assert small_audit.suspects[0].look_alike == small_audit.images[2].id
     assert small_audit.look_alikes == [[2, 3], [4, 5]]
+
+
+def test_the_command_finds_a_wrong_label_and_a_copy(run, reference, tmp_path, monkeypatch):
+    reference("timm/mobilenetv3_small_100.lamb_in1k")
+    monkeypatch.setattr("paddlecnn.training.cross_validate.PHOTO_MODEL", "mobilenetv3-small")
+    data = tmp_path / "data"
+    for folder in sorted(reference("transfer/steel/train").iterdir())[:2]:
+        (data / folder.name).mkdir(parents=True)
+        for file in sorted(folder.iterdir())[:14]:
+            shutil.copy(file, data / folder.name)
+    first, second = sorted(data.iterdir())
+    moved, original = sorted(first.iterdir())[:2]
+    moved.rename(second / "moved.jpg")
+    with Image.open(original) as image:
+        image.save(second / "copy.jpg", quality=80)
+    outputs = ("--csv", tmp_path / "suspects.csv", "--report", tmp_path / "audit.html")
+    output = run("data", "audit", data, *outputs, "--json").stdout
+    lines = [json.loads(line) for line in output.splitlines()]
+    worst = {line["path"]: line for line in lines[:2]}
+    assert worst.keys() == {f"{second.name}/moved.jpg", f"{second.name}/copy.jpg"}
+    assert {(s["label"], s["suggested"]) for s in worst.values()} == {(second.name, first.name)}
+    assert worst[f"{second.name}/copy.jpg"]["look_alike"] == f"{first.name}/{original.name}"
+    rows = csv.DictReader((tmp_path / "suspects.csv").read_text("utf-8-sig").splitlines())
+    assert [row["path"] for row in rows] == [line["path"] for line in lines]
+    assert "moved.jpg" in (tmp_path / "audit.html").read_text("utf-8")
+    assert "exists" in run("data", "audit", data, *outputs, status=1).stderr
 
 
 def test_a_page_of_arrays_shows_them_and_offers_no_table(page, small_audit, tmp_path):
