@@ -60,8 +60,6 @@ class Pairs(NamedTuple):
     """A column for each of the RULES."""
 
 
-# These products are small, and BLAS's threads would wait for the core on which Paddle is starting.
-@threadpool_limits.wrap(1, "blas")
 def similar_pairs(signatures: Signatures) -> Pairs:
     """The pairs that pass any rule. Of images with equal pixels, only the first is in a pair."""
     # This also sorts by content, so the result does not depend on the order of the files.
@@ -72,9 +70,11 @@ def similar_pairs(signatures: Signatures) -> Pairs:
     if len(vectors) <= _ALL_PAIRS:
         correlations = np.maximum(_correlations(vectors), _shifted_correlations(patterns))
         return _pairs_among(correlations, distinct)
-    found = [
-        _pairs_among(_correlations(vectors[leaf]), distinct[leaf]) for leaf in _leaves(vectors)
-    ]
+    # These products are small. More threads would wait for the core on which Paddle is starting.
+    with threadpool_limits(1, "blas"):
+        found = [
+            _pairs_among(_correlations(vectors[leaf]), distinct[leaf]) for leaf in _leaves(vectors)
+        ]
     return Pairs(*(np.concatenate(column) for column in zip(*found, strict=True)))
 
 

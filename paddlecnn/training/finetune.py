@@ -25,8 +25,10 @@ from paddlecnn.training.job import Job, WorkerContext
 from paddlecnn.training.schedule import Layers, Plan, step_work
 
 HELD_OUT_SHARE = 0.2
-LEAST_ERROR = 0.02
-"""With fewer mistakes than this, held-out images could not show a gain."""
+LEAST_MISTAKES = 36
+"""A step may fix a sixth of the held-out mistakes. With fewer, that is under a standard error."""
+LARGE_ERROR = 0.1
+"""From here on the features may not suit the images, and a step may fix most of the mistakes."""
 WORK_PER_MISTAKE = 1.2e11
 """The multiplications that a CPU may spend for each training image that the model gets wrong."""
 TRAINING_EFFICIENCY = 0.7
@@ -135,8 +137,9 @@ def _reason_to_stop(
         return None
     if score is None:
         return "there are no new images to check it on"
-    if 1 - score < LEAST_ERROR:
-        return "there are too few mistakes left to learn from"
+    held_out = len(job.data.validation or ()) or min(HELD_OUT_SHARE * count, MOST_VALIDATION)
+    if 1 - score < min(LEAST_MISTAKES / held_out, LARGE_ERROR):
+        return "too few mistakes are left to show a gain"
     epochs = recipes.default_epochs(count, fine_tuning=True)
     if not options.time and epochs * work > (1 - score) * WORK_PER_MISTAKE * speedup:
         return "it would take long, and there is little to gain"
