@@ -21,13 +21,17 @@ _SLOPES = 0.03, 30.0
 
 
 class Calibration(NamedTuple):
-    temperature: float
-    shift: float
+    temperature: float | Floats
+    shift: float | Floats
+    """Each of these two is one number, or has one for each class."""
     loss: float
     """The mean held-out loss that it gives."""
 
     def __call__(self, logits: Floats) -> Floats:
         return np.asarray(logits / self.temperature + self.shift, np.float32)
+
+
+UNCHANGED = Calibration(1.0, 0.0, 0.0)
 
 
 def calibrate(
@@ -42,6 +46,23 @@ def calibrate(
         return _fit_sigmoid(logits, labels, importance, may_shift)
     temperature, loss = fit_temperature(logits, labels, importance)
     return Calibration(temperature, 0.0, loss)
+
+
+def calibrate_each_class(task: Task, logits: Floats, labels: NDArray[Any]) -> Calibration:
+    """Refine calibrated logits of [images, classes], as far as each class has images.
+
+    Ridge regression shrinks the scores of a rare class most, which would hide it from a threshold.
+    """
+    if task.exclusive:
+        return UNCHANGED
+    fits = [
+        _fit_sigmoid(logits[None, :, [column]], labels[:, [column]], None, may_shift=True)
+        for column in range(logits.shape[1])
+    ]
+    temperatures, shifts, losses = np.array(fits, np.float32).T
+    evidence = np.minimum(labels.sum(axis=0), (~labels).sum(axis=0))
+    trust = (evidence / (evidence + LEAST_IMAGES)).astype(np.float32)
+    return Calibration(1 / (1 - trust + trust / temperatures), trust * shifts, float(losses.mean()))
 
 
 def probabilities_of(logits: Floats, temperature: float, task: Task = SINGLE_LABEL) -> Floats:

@@ -12,7 +12,7 @@ from paddlecnn.graph import ops
 from paddlecnn.graph.graph import Graph, Node, Weights
 from paddlecnn.graph.readout import FEATURES, STANDARDIZE, Kind, Readout, head_blocks
 from paddlecnn.tasks import SINGLE_LABEL, Floats, Task
-from paddlecnn.training.calibration import Calibration, calibrate
+from paddlecnn.training.calibration import UNCHANGED, Calibration, calibrate, calibrate_each_class
 from paddlecnn.training.ridge import Ridge
 
 Mix = dict[Kind, float]
@@ -45,7 +45,8 @@ class Linear(NamedTuple):
         return features @ self.weight.T + self.bias
 
     def calibrated(self, calibration: Calibration) -> "Linear":
-        return Linear(self.weight / np.float32(calibration.temperature), calibration(self.bias))
+        weight = np.asarray(self.weight / np.reshape(calibration.temperature, (-1, 1)), np.float32)
+        return Linear(weight, calibration(self.bias))
 
     def blended(self, other: "Linear", share: float) -> "Linear":
         return Linear(*(_mixed(a, b, share) for a, b in zip(self, other, strict=True)))
@@ -62,6 +63,8 @@ class Head:
     calibration: Calibration
     parent: Linear | None = None
     parent_share: float = 0.0
+    by_class: Calibration = UNCHANGED
+    """What was applied last, after any blending."""
 
     def describe(self) -> str:
         if self.parent_share == 1:
@@ -109,8 +112,13 @@ class HeadFitter:
         present = set(self.readout.kinds.values())
         heads = (self._best_penalty(mix, scored) for mix in MIXES if mix.keys() <= present)
         head = min(heads, key=lambda head: head.calibration.loss)
-        if parent is None:
-            return head
+        if parent is not None:
+            head = self._blend(head, parent, scored, least_share)
+        by_class = calibrate_each_class(self.task, head.held_out[scored], self.labels[scored])
+        linear, held_out = head.linear.calibrated(by_class), by_class(head.held_out)
+        return replace(head, linear=linear, held_out=held_out, by_class=by_class)
+
+    def _blend(self, head: Head, parent: Linear, scored: Mask, least_share: float) -> Head:
         own = Linear(parent.weight / self.scale, parent(self.mean))
         own_logits = own(self.features)
         blends = (
@@ -130,7 +138,8 @@ class HeadFitter:
     def refit(self, head: Head, rows: Mask) -> Linear:
         """The same choices, fitted on these images alone."""
         linear = self._solve(self._ridge(head.mix, rows), head.mix, head.penalty, head.calibration)
-        return linear.blended(head.parent, head.parent_share) if head.parent else linear
+        linear = linear.blended(head.parent, head.parent_share) if head.parent else linear
+        return linear.calibrated(head.by_class)
 
     def columns_of(self, linear: Linear) -> tuple[list[str], Indices]:
         """The blocks that a head uses, and their columns among all the features."""

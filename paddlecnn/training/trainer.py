@@ -334,7 +334,7 @@ class Trainer:
             logits = self._logits(validation)
         if validation and len(validation) >= calibration.LEAST_IMAGES and not head_only:
             if plan and plan.calibrate:
-                temperature = calibration.calibrate(task, logits, validation.truth).temperature
+                temperature = float(calibration.calibrate(task, logits, validation.truth)[0])
             held_out = evaluator.evaluation(logits, validation, temperature)
         elif plan and plan.calibrate and not head_only:
             caveats.append(calibration.NOT_CALIBRATED)

@@ -3,9 +3,12 @@
 import csv
 import json
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from inference.browsing import browser, page  # noqa: F401
 from PIL import Image
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
@@ -14,7 +17,7 @@ from training.tiny import MODEL, assert_same_weights, labelled_images, train_her
 import paddlecnn
 from paddlecnn.multi_label import choose_threshold
 from paddlecnn.tasks import MULTI_LABEL, sigmoid
-from paddlecnn.training.calibration import calibrate
+from paddlecnn.training.calibration import calibrate, calibrate_each_class
 from paddlecnn.training.events import Stopped
 
 NAMES = np.array(["=top", "middle", "under"])
@@ -95,6 +98,32 @@ def test_calibration_is_a_logistic_regression(may_shift, shift):
     assert (found.temperature, found.shift) == pytest.approx(expected, rel=0.02)
 
 
+def test_a_class_whose_logits_are_too_low_is_raised():
+    random = np.random.default_rng(0)
+    true_logits = random.normal(0, 3, (3000, 2)).astype("f4")
+    truth = random.random(true_logits.shape) < sigmoid(true_logits)
+    logits = true_logits * np.float32([1, 0.5]) - np.float32([0, 2])
+    found = calibrate_each_class(MULTI_LABEL, logits, truth)(logits)
+    np.testing.assert_allclose(sigmoid(found), sigmoid(true_logits), atol=0.05)
+
+
+def test_the_server_and_its_page_name_the_labels(result, data, page):  # noqa: F811
+    sizes = result.evaluation.predicted.sum(axis=1).tolist()
+    paths = [data / "test" / f"{sizes.index(size)}.png" for size in (2, 0)]
+    command = [sys.executable, "-m", "paddlecnn", "serve", result.model_dir, "--port", "0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            page.goto(server.stdout.readline().split()[-1])
+            page.set_input_files("#file", paths)
+            page.wait_for_function("document.querySelectorAll('.status[hidden]').length == 2")
+        finally:
+            server.terminate()
+    labels = result.model.predict(paths[0]).labels
+    expected = [f"Labels: {', '.join(labels)}", "No class reaches its threshold."]
+    assert page.locator(".labels").all_inner_texts() == expected
+    assert page.locator(".chosen .name").all_inner_texts() == labels
+
+
 def test_eval_repeats_the_figures_of_the_run(result, run, tmp_path):
     assert result.mean_average_precision > 0.9
     assert set(result.model.record.thresholds) != {0.5}
@@ -107,8 +136,8 @@ def test_eval_repeats_the_figures_of_the_run(result, run, tmp_path):
             sum(r["truth"] == r["labels"] for r in csv.DictReader(file)) / 60 == figures["accuracy"]
         )
     area = f"{result.mean_average_precision:.3f}"
-    for page in (tmp_path, result.model_dir):
-        assert f"{area}</strong><b>Mean average" in (page / "report.html").read_text("utf-8")
+    for folder in (tmp_path, result.model_dir):
+        assert f"{area}</strong><b>Mean average" in (folder / "report.html").read_text("utf-8")
     assert area in run("eval", result.model_dir).stdout
     assert area in run("runs", result.model_dir).stdout
 
