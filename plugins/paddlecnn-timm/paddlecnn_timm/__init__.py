@@ -1,0 +1,1 @@
+"""Turns the CNNs of timm into paddlecnn graphs."""
