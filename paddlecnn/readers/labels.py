@@ -99,7 +99,7 @@ def _several_labels(
     if wanted or not tags:
         return tags
     if entry := next((entry for entry in lines if len(tags[entry.source]) > 1), None):
-        advice = "" if entry.tags else " If that is one class, add --no-multi-label."
+        advice = "" if entry.tags else " If that is one class, add -D multi_label=false."
         found = f"{quoted(entry.id)} has the labels {listed(tags[entry.source])}"
         notes.append(f"{entry.file.name}, line {entry.line:,}: {found}.{advice}")
     elif entry := next((entry for entry in lines if not tags[entry.source]), None):

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 
 from paddlecnn.data.dataset import Dataset, Sample, listed
-from paddlecnn.data.image_set import labels_of
+from paddlecnn.data.image_set import class_counts, labels_of, tags_of
 from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode
 from paddlecnn.data.prepare import check_trainable
 from paddlecnn.testing.subjects import CheckFailed, ReaderSubject
@@ -29,6 +29,7 @@ def gives_valid_labels(subject: ReaderSubject) -> None:
         check_trainable(dataset)
         for samples in dataset.splits.values():
             labels_of(samples, dataset)
+            tags_of(samples, dataset)
 
 
 def repeats_itself(subject: ReaderSubject) -> None:
@@ -44,7 +45,8 @@ def repeats_itself(subject: ReaderSubject) -> None:
 def has_the_same_classes_in_all_splits(subject: ReaderSubject) -> None:
     with subject.opened() as reader:
         dataset = reader.read()
-        used = {name: set(labels_of(part, dataset)) for name, part in dataset.splits.items()}
+        counts = {name: class_counts(part, dataset) for name, part in dataset.splits.items()}
+    used = {name: set(numbers.nonzero()[0].tolist()) for name, numbers in counts.items()}
     for split, labels in used.items():
         if unseen := sorted(labels - used.get("train", set())):
             raise CheckFailed(
@@ -93,6 +95,8 @@ def _contents(dataset: Dataset) -> dict[str, object]:
     splits = dataset.splits.items()
     return {
         "classes": list(dataset.classes),
-        "samples": {name: [(s.id, s.label, s.group) for s in part] for name, part in splits},
+        "samples": {
+            name: [(s.id, s.label, s.tags, s.group) for s in part] for name, part in splits
+        },
         "images": [_pixels(sample) for sample in _spread(dataset)],
     }
