@@ -1,4 +1,4 @@
-"""The errors that a user can mend. Each message names the cause and the remedy."""
+"""The errors that a user can fix. Each message names the cause and the remedy."""
 
 import re
 from collections.abc import Iterable

@@ -11,6 +11,7 @@ from paddlecnn.graph.builder import Net, Tensor
 from paddlecnn.graph.declarations import Pretrained, Tutorial, model
 from paddlecnn.graph.inits import Constant, Glorot, He, Identity, Init, Normal, Whitening
 from paddlecnn.graph.ops import ShapeError
+from paddlecnn.plurals import counted
 from paddlecnn.results import EpochMetrics, Evaluation, StepMetrics
 from paddlecnn.system import cache_folder
 
@@ -40,6 +41,7 @@ __all__ = [
     "Whitening",
     "cache_folder",
     "check_zip",
+    "counted",
     "dataset_from_arrays",
     "is_image_name",
     "list_folder",

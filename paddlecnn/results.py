@@ -9,6 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from paddlecnn.plurals import counted
+
 CALIBRATION_BINS = 15
 _Z = 1.959964  # 95% of a normal distribution lies within this many standard deviations.
 _PRIOR_GROUPS = 4
@@ -126,8 +128,8 @@ class Accuracy(msgspec.Struct, frozen=True):
     @property
     def basis(self) -> str:
         """Such as "160 images", or "160 images in 40 groups"."""
-        images = f"{self.count:,} {'image' if self.count == 1 else 'images'}"
-        groups = f"{self.groups:,} {'group' if self.groups == 1 else 'groups'}"
+        images = counted(self.count, "image")
+        groups = counted(self.groups, "group")
         return f"{images} in {groups}" if self.groups < 0.9 * self.count else images
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from paddlecnn.multi_label import (
     MultiLabelPrediction,
     choose_threshold,
 )
+from paddlecnn.plurals import counted
 from paddlecnn.results import Evaluation, Prediction
 
 Floats = NDArray[np.float32]
@@ -125,7 +126,7 @@ class MultiLabelTask(Task):
         return evaluation.mean_average_precision
 
     def describe(self, evaluation: Evaluation) -> str:
-        return f"{self.score(evaluation, False):.3f} (on {evaluation.count:,} images)"
+        return f"{self.score(evaluation, False):.3f} (on {counted(evaluation.count, 'image')})"
 
 
 SINGLE_LABEL, MULTI_LABEL = Task(), MultiLabelTask()

@@ -20,6 +20,7 @@ from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.listing import LIST_FILES, list_files
 from paddlecnn.data.prepare import SHARE, check_trainable, describe, prepare, shrunk
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.plurals import counted
 from paddlecnn.registry.datasets import find_reader, open_dataset
 from paddlecnn.store.files import atomic_write
 from paddlecnn.system import cache_folder
@@ -140,7 +141,7 @@ def show(
     order = np.argsort(images.labels, kind="stable")
     captions = [label_text(dataset.classes, images.classes_of(row)) for row in order]
     write_grid(out, images.take(order), captions, note)
-    say(f"Drew {len(order)} images at {'x'.join(map(str, shape))} in {out}")
+    say(f"Drew {counted(len(order), 'image')} at {'x'.join(map(str, shape))} in {out}")
 
 
 @command.command()

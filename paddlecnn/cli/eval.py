@@ -8,13 +8,14 @@ import msgspec
 from paddlecnn.cli import eval_multi_label, options
 from paddlecnn.cli.console import note, say, say_json, say_table
 from paddlecnn.cli.eval_thresholds import print_thresholds, recall_option, threshold_figures
-from paddlecnn.cli.predicting import MIRRORED, claim, overwrite, with_model
+from paddlecnn.cli.predicting import FLIPPED_VIEWS, claim, overwrite, with_model
 from paddlecnn.data.heldout import HeldOut
 from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.images.decoding import open_image
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.evaluation import evaluate, images_to_score
 from paddlecnn.multi_label import MultiLabelEvaluation
+from paddlecnn.plurals import counted
 from paddlecnn.reports.tables import csv_file
 from paddlecnn.reports.wording import class_share_text, share_text, worst_classes_text
 from paddlecnn.results import Accuracy, Evaluation
@@ -107,7 +108,7 @@ def _figures(evaluation: Evaluation, top: int, recall: float) -> dict[str, objec
 
 
 def _print_figures(evaluation: Evaluation, clean: Accuracy | None, top: int, flipped: bool) -> None:
-    worst, views = evaluation.worst_class, ", with mirrored views" if flipped else ""
+    worst, views = evaluation.worst_class, ", with flipped views" if flipped else ""
     figures = {"Accuracy": f"{evaluation.estimate}{views}"}
     if clean and clean.count < evaluation.count:
         figures["Without look-alikes"] = str(clean)
@@ -117,7 +118,9 @@ def _print_figures(evaluation: Evaluation, clean: Accuracy | None, top: int, fli
     figures |= {
         "Balanced accuracy": str(evaluation.balanced_estimate),
         "Majority baseline": share_text(evaluation.majority_baseline, evaluation),
-        "Worst recall": f"{lowest} of {worst.count:,} images ({worst_classes_text(evaluation)})",
+        "Worst recall": (
+            f"{lowest} of {counted(worst.count, 'image')} ({worst_classes_text(evaluation)})"
+        ),
         "Calibration error": share_text(evaluation.calibration_error, evaluation),
     }
     for name, figure in figures.items():
@@ -176,7 +179,7 @@ def _write_report(
     if images.unreadable:
         facts["Unreadable, and not scored"] = f"{len(images.unreadable):,}"
     if model.mirror_views:
-        facts["Mirrored views"] = MIRRORED
+        facts["Flipped views"] = FLIPPED_VIEWS
     if held.is_clean.any() and not held.is_clean.all():
         facts["Accuracy without look-alikes"] = str(evaluation.subset(held.is_clean).estimate)
     write_report(

@@ -7,6 +7,7 @@ import msgspec
 from paddlecnn.cli.console import say, say_table
 from paddlecnn.data.memory import Mask
 from paddlecnn.multi_label import MultiLabelEvaluation
+from paddlecnn.plurals import counted
 from paddlecnn.reports.tables import csv_file
 from paddlecnn.reports.wording import class_share_text
 
@@ -37,13 +38,13 @@ def figures(evaluation: MultiLabelEvaluation) -> dict[str, object]:
 
 
 def print_figures(evaluation: MultiLabelEvaluation, is_clean: Mask, flipped: bool) -> None:
-    micro, views = evaluation.micro, ", with mirrored views" if flipped else ""
+    micro, views = evaluation.micro, ", with flipped views" if flipped else ""
     chance = f"guessing gives {evaluation.chance_average_precision:.2f}"
     lines = {"Mean average precision": f"{evaluation.mean_average_precision:.3f} ({chance}){views}"}
     if is_clean.any() and not is_clean.all():
         clean = evaluation.subset(is_clean)
         lines["Without look-alikes"] = (
-            f"{clean.mean_average_precision:.3f} on {clean.count:,} images"
+            f"{clean.mean_average_precision:.3f} on {counted(clean.count, 'image')}"
         )
     lines |= {
         "Precision": f"{class_share_text(micro.precision)} of the labels that it gives are right",

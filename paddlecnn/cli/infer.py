@@ -16,6 +16,7 @@ from paddlecnn.data.images.decoding import BadImage, open_image
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.sorting import UNSURE, Sorter
+from paddlecnn.plurals import counted
 from paddlecnn.reports.tables import csv_file, row_writer
 from paddlecnn.results import Prediction
 
@@ -99,11 +100,11 @@ def command(
                 plotted.append((name, source, result))
     if plot and plotted:
         _plot(model, plotted, plot)
-        note(f"Drew {len(plotted)} of {len(named):,} images in {plot}")
+        note(f"Drew {len(plotted)} of {counted(len(named), 'image')} in {plot}")
     if sorter and (total := sorter.images):
         unsure = sorter.counts[UNSURE]
         remark = f", with {unsure:,} in {UNSURE}" if unsure else ""
-        note(f"Sorted {total:,} of {len(named):,} images into {sort}{remark}.")
+        note(f"Sorted {total:,} of {counted(len(named), 'image')} into {sort}{remark}.")
     failures.finish(len(named))
 
 
@@ -116,7 +117,7 @@ def _sortable(named: list[tuple[str, Source]], folder: Path) -> list[tuple[str, 
     root = folder.resolve()
     outside = [item for item in named if root not in Path(str(item[1])).resolve().parents]
     if 0 < len(outside) < len(named):
-        note(f"Skipping {len(named) - len(outside):,} images that are in {folder} already.")
+        note(f"Skipping {counted(len(named) - len(outside), 'image')} already in {folder}.")
     return outside or named
 
 
@@ -180,7 +181,7 @@ def _plot(model: Classifier, rows: Sequence[tuple[str, Source, Prediction]], pat
     from paddlecnn.reports.plots import image_sheet, save_figure
 
     images = [open_image(source, model.preprocessing, longest=512) for _, source, _ in rows]
-    views = ", mirrored views" if model.mirror_views else ""
+    views = ", flipped views" if model.mirror_views else ""
     captions = [
         f"{_verdict(p)}{', unsure' if p.unsure else ''}{views}\n{Path(name).name}"
         for name, _, p in rows

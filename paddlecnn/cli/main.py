@@ -17,15 +17,15 @@ COMMANDS = {
     "infer": "Classify images with a trained model.",
     "eval": "Score a trained model on held-out images.",
     "explain": "Draw where a model looks in an image.",
-    "export": "Write a model as ONNX, or for Paddle 2.x.",
+    "export": "Write a model as ONNX, or for Paddle 2.x or PaddleX.",
     "serve": "Answer predictions over HTTP, with a page to try them.",
     "runs": "Compare model directories in a table.",
     "summary": "Show a network's layers, shapes and parameters.",
     "models": "List the installed networks, or describe one.",
     "datasets": "List the installed readers, or describe one.",
-    "data": "Check, show or split a data set, or clear the cache.",
+    "data": "Check, audit, show or split a data set, or clear the cache.",
     "plugins": "List, create or check plugin packages.",
-    "doctor": "Test the install, and say how to mend it.",
+    "doctor": "Test the install, and say how to fix it.",
 }
 
 

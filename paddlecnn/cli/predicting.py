@@ -16,8 +16,9 @@ from paddlecnn.data.files import find_images
 from paddlecnn.data.images.decoding import BadImage
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.inference.classifier import load
+from paddlecnn.plurals import counted
 
-MIRRORED = "each image averaged with its mirror image"
+FLIPPED_VIEWS = "each image averaged with its flipped copy"
 
 overwrite = click.option("--overwrite", is_flag=True, help="Replace output files that exist.")
 
@@ -38,7 +39,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
     @click.option(
         "--mirror-views/--no-mirror-views",
         default=None,
-        help="Average each image with its mirror image.  [default: as in training]",
+        help="Average each image with its flipped copy.  [default: as in training]",
     )
     @options.verbose
     @wraps(command)
@@ -57,7 +58,7 @@ def with_model(command: Callable[..., None]) -> Callable[..., None]:
         model = load(model_dir, place, mirror_views=mirror_views, precision=precision, notify=note)
         settings.require_paddle()
         if model.mirror_views:
-            note(f"Mirrored views: {MIRRORED}.")
+            note(f"Flipped views: {FLIPPED_VIEWS}.")
         command(model, **rest)
 
     return run
@@ -101,6 +102,6 @@ class Failures:
     def finish(self, total: int) -> None:
         if self._count:
             raise PaddleCNNError(
-                f"{self._count:,} of {total:,} images could not be read. "
+                f"{self._count:,} of {counted(total, 'image')} could not be read. "
                 "Check the paths, or save them again as JPEG or PNG."
             )

@@ -8,11 +8,13 @@ from click.core import ParameterSource
 
 from paddlecnn.cli import options
 from paddlecnn.cli.config import config_options, print_config
-from paddlecnn.cli.console import say, say_json
+from paddlecnn.cli.console import note, say, say_json
+from paddlecnn.plurals import counted
 
 if TYPE_CHECKING:
     from paddlecnn.multi_label import MultiLabelEvaluation
     from paddlecnn.training.api import TrainResult
+    from paddlecnn.training.events import Event
 
 
 @click.command("train")
@@ -27,10 +29,12 @@ if TYPE_CHECKING:
 def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
     """Train a model, and write a model directory.
 
-    The run first prints what it chose; each choice has an option here.
+    Only --data is needed. The run chooses the network and its settings, and prints its choices.
+    Each of them has an option here.
     """
     from paddlecnn.backend.distributed.store import launched
     from paddlecnn.cli.progress import progress_display
+    from paddlecnn.data.caveats import Caveat
     from paddlecnn.training.api import train
 
     given: dict[str, Any] = {
@@ -41,13 +45,20 @@ def command(context: click.Context, /, as_json: bool, **values: Any) -> None:
     if given.pop("print_config", False):
         print_config(given)
         return
-    with progress_display() as listener:
+    with progress_display() as show:
+
+        def listener(event: "Event") -> None:
+            # The summary gives the caveats, next to the figures that they are about.
+            if as_json or not isinstance(event, Caveat):
+                show(event)
+
         result = train(listener=listener, **given)
     if (rank := launched()) and rank.index:
         return
     if as_json:
         say_json(_as_json(result))
     else:
+        note("")
         _say_result(result)
 
 
@@ -99,7 +110,8 @@ def _say_multi_label_figures(test: "MultiLabelEvaluation", cross_validated: floa
     say(f"Precision is {test.micro.precision:.0%}, and recall is {test.micro.recall:.0%}.")
     say(f"Images with every label right: {test.estimate}.")
     for worst, area, _ in test.weakest_first[:1]:
-        say(f"The lowest average precision is {area:.2f}, on {worst.count:,} of '{worst.label}'.")
+        images = counted(worst.count, "test image")
+        say(f"The lowest average precision is {area:.2f}, for '{worst.label}', on {images}.")
 
 
 def _say_figures(result: "TrainResult") -> None:
@@ -107,7 +119,7 @@ def _say_figures(result: "TrainResult") -> None:
     say(f"Test accuracy: {test.estimate}.")
     if result.mirror_views:
         single = f"{result.single_view_accuracy:.{test.estimate.decimals}%}"
-        say(f"That is with mirrored views. With one view, it is {single}.")
+        say(f"That is with flipped views. With one view, it is {single}.")
     if result.without_look_alikes:
         say(f"Without the look-alikes of training images: {result.without_look_alikes}.")
     if validated:
@@ -117,5 +129,6 @@ def _say_figures(result: "TrainResult") -> None:
     worst = test.worst_class
     say(
         f"Always naming the largest class would score {test.majority_baseline:.0%}. "
-        f"The lowest recall is {worst.recall:.0%}, on {worst.count:,} of '{worst.label}'."
+        f"The lowest recall is {worst.recall:.0%}, for '{worst.label}', on "
+        f"{counted(worst.count, 'test image')}."
     )

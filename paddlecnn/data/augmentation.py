@@ -60,17 +60,17 @@ class Augmentation(msgspec.Struct, frozen=True):
 def augment(
     images: Images,
     augmentation: Augmentation,
-    mirrored: NDArray[np.bool_],
+    to_flip: NDArray[np.bool_],
     random: np.random.Generator,
     transforms: Sequence[Transform] = (),
 ) -> Images:
-    """Augment the batch in place, and return it. `mirrored` says which images to flip.
+    """Augment the batch in place, and return it. `to_flip` says which images to flip.
 
     A change that is turned off draws nothing, so it does not alter the draws of the others.
     """
     count, _, height, width = images.shape
     if augmentation.mirror:
-        images[mirrored] = images[mirrored, :, :, ::-1]
+        images[to_flip] = images[to_flip, :, :, ::-1]
     if augmentation.flip_vertical:
         flipped = random.random(count) < 0.5
         images[flipped] = images[flipped, :, ::-1]

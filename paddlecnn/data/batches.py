@@ -14,7 +14,7 @@ Batch = tuple[Images, Indices | Targets]
 """The images and their labels. With mixup, each image has a row of targets in place of a label."""
 
 # Each use of the seed has a stream of its own; the dropout masks have 1.
-ORDER, MIRRORING, AUGMENTING = 2, 3, 4
+ORDER, FLIPPING, AUGMENTING = 2, 3, 4
 
 
 class Batching(msgspec.Struct, frozen=True):
@@ -45,7 +45,7 @@ class Batches:
         self.batching = batching
         self.seed = seed
         self.steps_per_epoch = batching.steps_per_epoch(len(images))
-        self._mirrored_first = self._random(MIRRORING).random(len(images)) < 0.5
+        self._flipped_first = self._random(FLIPPING).random(len(images)) < 0.5
         # Several threads may make batches at once, on both sides of an epoch's end.
         self._order = lru_cache(maxsize=2)(self._shuffled)
 
@@ -55,9 +55,9 @@ class Batches:
         start = index * self.batching.size
         rows = self._order(epoch)[start : None if last else start + self.batching.size]
         # Alternating by epoch shows both sides of an image sooner than chance would (airbench).
-        mirrored = self._mirrored_first[rows] ^ bool(epoch % 2)
+        flipped = self._flipped_first[rows] ^ bool(epoch % 2)
         augmentation, random = self.batching.augmentation, self._random(AUGMENTING, step)
-        images = augment(self.images.take(rows), augmentation, mirrored, random, self.transforms)
+        images = augment(self.images.take(rows), augmentation, flipped, random, self.transforms)
         labels = self.images.truth[rows]
         if not augmentation.mixup:
             return images, labels

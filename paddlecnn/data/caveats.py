@@ -9,13 +9,20 @@ from paddlecnn.data.groups import Relations
 from paddlecnn.data.hashing import Hashes
 from paddlecnn.data.image_set import Indices
 from paddlecnn.data.memory import Mask
+from paddlecnn.plurals import agreeing, counted
 
 IMBALANCE = 10
 """The ratio of the largest class to the smallest that counts as a problem."""
 
 
+class Caveat(str):
+    """A note about what makes the test accuracy doubtful, which a run's result holds too."""
+
+
 def some_of(chosen: Mask, noun: str) -> str:
     """Such as "3 of the 20 test images"."""
+    if len(chosen) == 1:
+        return f"The one {noun.removesuffix('s')}"
     total = f"{len(chosen):,} {noun}"
     return f"All {total}" if chosen.all() else f"{chosen.sum():,} of the {total}"
 
@@ -25,8 +32,13 @@ def in_words(items: Sequence[str]) -> str:
 
 
 def leak(leaked: Mask, split: str, reasons: Sequence[str]) -> str:
+    are_copies = agreeing(
+        int(leaked.sum()),
+        "is a copy or close relative of a training image",
+        "are copies or close relatives of training images",
+    )
     return (
-        f"{some_of(leaked, f'{split} images')} are copies or close relatives of training images "
+        f"{some_of(leaked, f'{split} images')} {are_copies} "
         f"(going by {in_words(reasons)}), so the {split} accuracy {_too_high(leaked)}. "
         "`paddlecnn data check` lists them."
     )
@@ -38,10 +50,12 @@ def already_seen(seen: Mask, model: str, noun: str = "test images", certain: boo
             f"{some_of(seen, noun)} may have been in the training set of {model}, so this accuracy "
             "may be too high. That model remembers only a sample of its images."
         )
-    return (
-        f"{some_of(seen, noun)} were in the training set of {model}, or look like images that "
-        f"were, so this accuracy {_too_high(seen)}."
+    were_seen = agreeing(
+        int(seen.sum()),
+        f"was in the training set of {model}, or looks like an image that was",
+        f"were in the training set of {model}, or look like images that were",
     )
+    return f"{some_of(seen, noun)} {were_seen}, so this accuracy {_too_high(seen)}."
 
 
 def untested(classes: Sequence[str], trained: Indices, tested: Indices) -> Iterator[str]:
@@ -68,8 +82,8 @@ def label_problems(classes: Sequence[str], hashes: Hashes, labels: Indices) -> I
     clash = (np.diff(hashes[order]) == 0) & (np.diff(labels[order]) != 0)
     if conflicts := len(np.unique(hashes[order][1:][clash])):
         yield (
-            f"Copies of one image have different labels, in {conflicts:,} "
-            f"{'case' if conflicts == 1 else 'cases'}. `paddlecnn data check` lists them."
+            f"Copies of one image have different labels, in {counted(conflicts, 'case')}. "
+            "`paddlecnn data check` lists them."
         )
     if problem := imbalance(classes, np.bincount(labels).tolist()):
         yield f"The classes are unbalanced: {problem}."

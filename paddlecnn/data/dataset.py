@@ -62,7 +62,7 @@ class Dataset:
     classes: Sequence[str]
     splits: Mapping[str, Sequence[Sample]]
     mirror: bool = False
-    """Whether an image keeps its label in a mirror. Letters and digits do not."""
+    """Whether an image keeps its label when it is flipped. Letters and digits do not."""
     layout: str = "samples"
     """A few words on what was found, for the first line of a run."""
     notes: Sequence[str] = ()

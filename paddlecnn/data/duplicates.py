@@ -147,7 +147,7 @@ def _correlations(vectors: Floats) -> Floats:
 
 
 def _shifted_correlations(patterns: NDArray[np.int8]) -> Floats:
-    """Between every two images, with one of them moved a little, and mirrored if that fits."""
+    """Between every two images, with one of them moved a little, and flipped if that fits."""
     count = len(patterns)
     best = np.full((count, count), -1, np.float32)
     still = _vectors(patterns)

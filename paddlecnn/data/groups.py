@@ -138,7 +138,7 @@ def _keys(
 
 def _look_alikes(signatures: Signatures, labels: Indices) -> list[Links]:
     first, second, _, passed = similar_pairs(signatures)
-    # A look-alike with another label gives nothing away, and is often a mirror image, as b is of d.
+    # A look-alike with another label gives nothing away, and is often a flip, as b is of d.
     passed[labels[first] != labels[second]] = False
     limits = np.maximum(np.bincount(labels) * _MOST_OF_CLASS, 3)[labels]
     for rule in (LIKELY, BURST, NEAR):  # A group that is too large is made again, more strictly.

@@ -15,6 +15,7 @@ from paddlecnn.data.memory import STRAY_SHARE, Mask, Recognized, unpacked
 from paddlecnn.data.record import DataRecord
 from paddlecnn.data.signatures import Signatures
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.plurals import counted
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ def _not_trained_on(
             "images cannot be told from its training images. Give --data a folder of new images."
         )
     if seen.copies.any():
-        notify(f"Leaving out {seen.copies.sum():,} images that the model was trained on.")
+        notify(f"Leaving out {counted(seen.copies.sum(), 'image')} that the model was trained on.")
     return ~seen.copies
 
 

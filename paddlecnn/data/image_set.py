@@ -17,6 +17,7 @@ from paddlecnn.data.images.decoding import BadImage, Preprocessing, decode, exam
 from paddlecnn.data.images.scale import depth_for, window_for
 from paddlecnn.data.parallel import ordered_map
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.plurals import agreeing
 from paddlecnn.system import cache_folder
 
 Indices = NDArray[np.int64]
@@ -261,11 +262,12 @@ def report_unreadable(images: ImageSet, split: str, notify: Notify) -> None:
         return
     total = len(images) + len(bad)
     lines = [f"  {fault.name}: {fault.reason}" for fault in bad[:10]]
-    lines += ["  `paddlecnn data check` lists the rest."] * (len(bad) > 10)
+    if len(bad) > 10:
+        lines.append("  `paddlecnn data check` lists the rest.")
     summary = f"{len(bad):,} of the {total:,} {split} images cannot be read"
     if not len(images) or len(bad) > max(3, total / 10):
         raise PaddleCNNError("\n".join([f"{summary}. Fix or remove them:", *lines]))
-    notify("\n".join([f"{summary}, and are skipped:", *lines]))
+    notify("\n".join([f"{summary}, and {agreeing(len(bad), 'is', 'are')} skipped:", *lines]))
 
 
 def _decoded(

@@ -27,6 +27,7 @@ from paddlecnn.data.parentage import Parentage
 from paddlecnn.data.record import DataRecord, make_record
 from paddlecnn.data.splits import choose
 from paddlecnn.errors import PaddleCNNError, UsageError
+from paddlecnn.plurals import counted
 from paddlecnn.tasks import MULTI_LABEL, SINGLE_LABEL, Task
 
 SHARE = 0.1
@@ -147,7 +148,7 @@ def prepare(
         *caveats.grouping(relations, given["train"].groups),
         _sizes(splits, own),
         *_validation_leak(relations, rows),
-        *record.caveats,
+        *map(caveats.Caveat, record.caveats),
     ):
         notify(sentence)
     return PreparedData(
@@ -229,9 +230,8 @@ def check_trainable(dataset: Dataset) -> None:
 
 
 def describe(dataset: Dataset, notify: Notify) -> None:
-    notify(
-        f"Found {dataset.layout}, with {len(dataset.classes):,} classes: {listed(dataset.classes)}."
-    )
+    classes = counted(len(dataset.classes), "class", "classes")
+    notify(f"Found {dataset.layout}, with {classes}: {listed(dataset.classes)}.")
     for note in dataset.notes:
         notify(note)
     counts = class_counts(dataset.splits.get("train", ()), dataset)

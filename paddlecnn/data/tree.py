@@ -11,6 +11,7 @@ from pathlib import Path
 from paddlecnn.data.dataset import Dataset, Sample
 from paddlecnn.data.files import is_image_file, walk_files
 from paddlecnn.errors import PaddleCNNError
+from paddlecnn.plurals import counted
 from paddlecnn.system import quoted
 
 
@@ -63,7 +64,7 @@ def selected(dataset: Dataset, selection: Selection) -> Dataset:
         dataset,
         classes=[dataset.classes[label] for label in used],
         splits={split: list(map(renumbered, part)) for split, part in kept.items() if part},
-        notes=[*dataset.notes, f"Skipping {dropped:,} images because of `{selection}`."],
+        notes=[*dataset.notes, f"Skipping {counted(dropped, 'image')} because of `{selection}`."],
     )
 
 
@@ -126,16 +127,17 @@ class FileTree:
         """Sentences that count the files which are neither among `images` nor `used`."""
         notes = []
         if dropped := len(self.all_images) - len(self._selected):
-            notes.append(f"Skipping {dropped:,} images because of `{self.selection}`.")
+            notes.append(f"Skipping {counted(dropped, 'image')} because of `{self.selection}`.")
         if masks := self.masks.difference(used):
             notes.append(
-                f"Skipping {len(masks):,} segmentation masks, such as {min(masks)}. "
-                f"If they are not masks, add `-D {quoted('include=*')}`."
+                f"Skipping {counted(len(masks), 'segmentation mask')}, such as {min(masks)}. "
+                f"To keep such files, add `-D {quoted('include=*')}`."
             )
         suffixes = (Path(name).suffix.lower() for name in self.others if name not in used)
         if kinds := Counter(suffix or "with no extension" for suffix in suffixes):
             counts = ", ".join(f"{count:,} {kind}" for kind, count in kinds.most_common(12))
-            notes.append(f"Skipping {kinds.total():,} files that are not images: {counts}.")
+            files = counted(kinds.total(), "file that is not an image", "files that are not images")
+            notes.append(f"Skipping {files}: {counts}.")
         return notes
 
     def command(self, data: object, **options: object) -> str:

@@ -18,6 +18,7 @@ from paddlecnn.graph.graph import IMAGES, Graph
 from paddlecnn.inference.classifier import Classifier
 from paddlecnn.inference.engine import Runner
 from paddlecnn.inference.evaluation import images_to_score, reader_for
+from paddlecnn.plurals import counted
 from paddlecnn.store.model_dir import ModelRecord
 
 CALIBRATION_IMAGES = 128
@@ -53,7 +54,7 @@ class Int8Report:
     def __str__(self) -> str:
         lines = (
             f"{name:<8}{m.bytes / 1e6:8.2f} MB{m.images_per_second:10,.1f} images/s"
-            f"{m.accuracy:9.2%} {self.metric} on {self.count:,} held-out images"
+            f"{m.accuracy:9.2%} {self.metric} on {counted(self.count, 'held-out image')}"
             for name, m in (("float32", self.float32), ("int8", self.int8))
         )
         return "\n".join(lines)

@@ -173,7 +173,7 @@ class Classifier:
             yield batches
 
     def _run(self, images: Images, total: int, embeddings: bool) -> Outputs:
-        """With mirrored views, the embeddings are still those of the images as they are."""
+        """With flipped views, the embeddings are still those of the images as they are."""
         if images.shape[1:] != self.preprocessing.input or images.dtype not in _PIXEL_TYPES:
             raise UsageError(
                 f"This model takes uint8 or float32 Nx{format_shape(self.preprocessing.input)}, "
@@ -257,7 +257,7 @@ def load(
 ) -> Classifier:
     """Open and check a model directory. Paddle starts at the first prediction.
 
-    `mirror_views` averages each image with its mirror image; None does as the training run did.
+    `mirror_views` averages each image with its flipped copy; None does as the training run did.
     `precision="bfloat16"` is up to twice as fast on processors that have it, and less exact.
     """
     return Classifier(Path(folder).expanduser(), place, mirror_views, notify, precision)

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, Recognition, listed, reader
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, Recognition, counted, listed, reader
 from paddlecnn.readers.layout import Row, split_folders, top_folder
 from paddlecnn.readers.plausibility import are_parts, are_splits, are_vague, check_labels
 
@@ -58,7 +58,7 @@ def filenames(
     if pattern is None:
         rows = _without_camera_names(rows, tree)
     if skipped := len(tree.images) - sum(map(len, rows.values())):
-        notes.append(f"Skipping {skipped:,} unlabelled images in {path}.")
+        notes.append(f"Skipping {counted(skipped, 'unlabelled image')} in {path}.")
     dataset = Dataset.from_names(rows, layout="labels in file names", notes=notes + tree.notes())
     if len(dataset.classes) < 2:
         found = f"only one class, '{dataset.classes[0]}'" if dataset.classes else "no class"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, list_folder, reader
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, counted, list_folder, reader
 from paddlecnn.readers.filenames import label_in
 from paddlecnn.readers.layout import Folder, Row, split_folders, split_in, split_of, top_folder
 from paddlecnn.readers.plausibility import check_class_folders, has_splits_inside
@@ -57,11 +57,12 @@ def folders(
         first = roots["train"] = Folder(top.prefix, [i for f in beside.values() for i in f.images])
     else:
         notes += [
-            f"Skipping the {len(folder.images):,} images in {folder.prefix}, which is not a split."
+            f"Skipping the {counted(len(folder.images), 'image')} in {folder.prefix}, "
+            "which is not a split."
             for folder in beside.values()
         ]
     if above := len(tree.images) - len(top.images) + (0 if first is top else len(top.loose)):
-        notes.append(f"Skipping {above:,} unlabelled images above the class folders.")
+        notes.append(f"Skipping {counted(above, 'unlabelled image')} above the class folders.")
 
     if level is None:
         check_class_folders(tree, first, first.folders)
@@ -93,7 +94,7 @@ def _rows(root: Path, folder: Folder, split: str, level: int, notes: list[str]) 
     """The images of one split, whose classes are the folders `level` steps down."""
     if split == "test" and [name.lower() for name in folder.folders] in _NO_CLASS:
         notes.append(
-            f"Skipping {len(folder.images):,} unlabelled images in {root / folder.prefix}."
+            f"Skipping {counted(len(folder.images), 'unlabelled image')} in {root / folder.prefix}."
         )
         return []
     # In patient/class/1.png, the outer folders are groups.
@@ -108,7 +109,7 @@ def _rows(root: Path, folder: Folder, split: str, level: int, notes: list[str]) 
                 deeper = f"Deeper folders are not classes: {image} counts as '{parts[level - 1]}'."
     if skipped := len(folder.images) - len(rows):
         notes.append(
-            f"Skipping {skipped:,} unlabelled images in {root / folder.prefix}, "
+            f"Skipping {counted(skipped, 'unlabelled image')} in {root / folder.prefix}, "
             "outside class folders."
         )
     if deeper:
@@ -117,7 +118,8 @@ def _rows(root: Path, folder: Folder, split: str, level: int, notes: list[str]) 
         present = list_folder(root / folder.prefix)[0]
         if empty := [name for name in present if name not in folder.folders and not split_of(name)]:
             notes.append(
-                f"Skipping {len(empty):,} folders with no images to use, such as {empty[0]}/."
+                f"Skipping {counted(len(empty), 'folder')} with no images to use, "
+                f"such as {empty[0]}/."
             )
     return rows
 

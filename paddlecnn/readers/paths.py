@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from paddlecnn.plugin import FileTree, PaddleCNNError, is_image_name
+from paddlecnn.plugin import FileTree, PaddleCNNError, counted, is_image_name
 from paddlecnn.readers.entries import Entry
 from paddlecnn.readers.layout import split_in
 from paddlecnn.readers.text import line_error, quoted
@@ -90,16 +90,19 @@ class Locator:
         """Count the lines that were skipped and, if `whole`, the files that no line names."""
         notes = []
         if self.missing:
-            notes.append(f"Skipping {self.missing:,} lines whose images are missing.")
+            lines = counted(self.missing, "line whose image is", "lines whose images are")
+            notes.append(f"Skipping {lines} missing.")
         if not whole:
             if self.deselected:
                 notes.append(
-                    f"Skipping {self.deselected:,} lines because of `{self.tree.selection}`."
+                    f"Skipping {counted(self.deselected, 'line')} "
+                    f"because of `{self.tree.selection}`."
                 )
             return notes
         named = {self._relative(entry.source) for entry in entries}
         if rest := [image for image in self.tree.images if image not in named]:
-            notes.append(f"Skipping {len(rest):,} images that have no label, such as {rest[0]}.")
+            images = counted(len(rest), "image that has", "images that have")
+            notes.append(f"Skipping {images} no label, such as {rest[0]}.")
         return notes + self.tree.notes(named | {self._relative(str(file)) for file in files})
 
     def _relative(self, path: str) -> str:

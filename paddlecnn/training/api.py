@@ -21,6 +21,7 @@ from paddlecnn.backend.runtime import settings
 from paddlecnn.callbacks import RunInfo
 from paddlecnn.errors import PaddleCNNError, UsageError, printable
 from paddlecnn.multi_label import MultiLabelEvaluation
+from paddlecnn.plurals import counted
 from paddlecnn.registry.augmentations import AugmentationArgument, Packed
 from paddlecnn.registry.callbacks import CallbackArgument
 from paddlecnn.registry.loading import recorded_name
@@ -50,7 +51,7 @@ class TrainResult:
 
     model_dir: Path
     test_accuracy: float
-    """With mirrored views, if they were asked for."""
+    """With flipped views, if they were asked for."""
     single_view_accuracy: float
     validation_accuracy: float | None
     """Of the saved weights, which may be an earlier epoch's; with a single view."""
@@ -271,7 +272,7 @@ def _place_note(places: list[str], options: TrainOptions, rank: Rank) -> str:
     where = ", ".join(places)
     if places[0] == "cpu":
         threads = threads_for(options, rank)
-        where = f"cpu, {threads} thread{'s' if threads > 1 else ''}"
+        where = f"cpu, {counted(threads, 'thread')}"
     if rank.size > 1:
         where += f", in {'each' if rank.port else f'rank {rank.index}'} of {rank.size} processes"
     if places[0] == "cpu" and options.place == "auto":

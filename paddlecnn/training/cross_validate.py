@@ -13,6 +13,7 @@ from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import check_trainable
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.readout import add_readout
+from paddlecnn.plurals import counted
 from paddlecnn.registry.models import load_model
 from paddlecnn.store.pretrained import load_pretrained, pixel_statistics
 from paddlecnn.tasks import Floats, softmax
@@ -59,7 +60,7 @@ def cross_validate(dataset: Dataset, place: str, notify: Notify) -> CrossValidat
     extractor = FeatureExtractor(readout.graph, weights, TrainOptions(), place, notify)
     parts = [extractor.look_up(images) for images in splits.values()]
     if missing := sum(part.missing for part in parts):
-        notify(f"Computing the features of {missing:,} images. Later runs find them in the cache.")
+        notify(f"Computing the features of {counted(missing, 'image')}, which go into the cache.")
     for part in parts:
         list(part.compute())
     features, groups = np.concatenate([part.values for part in parts]), relations.groups()

@@ -472,7 +472,7 @@ def test_include_and_exclude(tmp_path, name, row):
     folder_of(tmp_path, images("cat/{0,1}.jpg", "dog/{2,3}.jpg") | {name: table("", row)})
     assert list(contents(tmp_path, exclude="0.*, dog/3.jpg")["train"]) == ["cat/1.jpg", "dog/2.jpg"]
     assert list(contents(tmp_path, include="dog", exclude="3*")["train"]) == ["dog/2.jpg"]
-    assert "Skipping 1 images because" in " ".join(
+    assert "Skipping 1 image because" in " ".join(
         open_dataset(tmp_path, {"exclude": "0.jpg"}).notes
     )
 
@@ -487,7 +487,7 @@ def test_whatever_is_skipped_is_counted(tmp_path):
     files = images("{a,b}/1.png") | images("{a,b}/{1,2}.dcm", "a/README", content="text")
     folder_of(tmp_path, files | images("a/1_mask.png", content=MASK))
     notes = " ".join(open_dataset(tmp_path).notes)
-    assert "4 .dcm, 1 with no extension" in notes and "1 segmentation masks" in notes
+    assert "4 .dcm, 1 with no extension" in notes and "1 segmentation mask," in notes
     assert len(contents(tmp_path, include="*")["train"]) == 3
 
 

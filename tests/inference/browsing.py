@@ -31,7 +31,7 @@ def browser():
 def page(browser, request):
     """A page that must raise no error, ask no other host, and fit a desktop and a phone.
 
-    PADDLECNN_SCREENSHOTS names a folder for a picture of each test's page, at both widths.
+    PADDLECNN_SCREENSHOTS names a folder for a screenshot of each test's page, at both widths.
     """
     page, errors, requests = browser.new_page(), [], []
     page.set_default_timeout(60_000)

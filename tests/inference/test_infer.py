@@ -71,10 +71,10 @@ def test_nothing_is_overwritten_unasked(run, model_dir, photos):
 
 def test_mirrored_views_are_always_labelled(run, trained, shapes):
     discs = shapes / "test" / "disc"
-    assert "Mirrored views" in run("infer", trained, discs, "--mirror-views").stderr
+    assert "Flipped views" in run("infer", trained, discs, "--mirror-views").stderr
     assert "mirror_views" in run("infer", trained, discs, "--mirror-views", "--csv").stdout
     assert json_lines(run("infer", trained, discs, "--mirror-views", "--json"))[0]["mirror_views"]
-    assert "mirrored views" in run("eval", trained, "--mirror-views").stdout
+    assert "flipped views" in run("eval", trained, "--mirror-views").stdout
     assert "irror" not in run("eval", trained).output
 
 

@@ -37,7 +37,7 @@ FAULTS = {
 def test_fifty_plugins_are_listed_without_importing_one(install, site, cli):
     for number in range(50):
         source = f"open(__file__ + '.imported', 'w').close()\nm{number} = r{number} = print\n"
-        broken = "raise ImportError('broken')" * (number == 7)
+        broken = "raise ImportError('broken')" if number == 7 else ""
         install(f"plugin-{number}", source + broken, [f"m{number}"], [f"r{number}"])
     assert "plugins" in cli("--help").stdout
     listed = json.loads(cli("models", "--json").stdout)
@@ -71,7 +71,8 @@ def test_the_list_says_why_each_broken_plugin_is_broken(install, run, monkeypatc
 def test_an_error_names_the_distribution_and_the_line(line, words, install, run):
     file = install("my-nets", f"def bad(net, images, num_classes):\n    pass\n    {line}", ["bad"])
     message = run("summary", "bad", status=1).stderr
-    assert f"of my-nets 1.2{' failed' * ('/' in line)} at {file}, line 3" in message
+    failed = " failed" if "/" in line else ""
+    assert f"of my-nets 1.2{failed} at {file}, line 3" in message
     assert words in message
 
 

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from paddlecnn.plugin import Dataset, PaddleCNNError, reader
+from paddlecnn.plugin import Dataset, PaddleCNNError, counted, reader
 from paddlecnn_parquet.example import write_example
 from paddlecnn_parquet.files import by_split, parquet_files
 
@@ -28,7 +28,7 @@ def parquet(
 ) -> Dataset:
     """A Hugging Face image data set: a Parquet file, or a folder of them named by split."""
     files, unnamed = by_split(path)
-    notes = [f"Passed over {file.name}, whose name holds no split." for file in unnamed]
+    notes = [f"Skipping {file.name}, whose name holds no split." for file in unnamed]
     classes: dict[str, None] = {}
     splits: dict[str, list[Row]] = {}
     for split in sorted(files, key=lambda name: name != "train"):
@@ -44,7 +44,7 @@ def parquet(
             classes |= dict.fromkeys(names)
             splits.setdefault(split, []).extend(rows)
             if len(rows) < total:
-                notes.append(f"Passed over {total - len(rows):,} unlabelled rows of {title}.")
+                notes.append(f"Skipping {counted(total - len(rows), 'unlabelled row')} of {title}.")
     return Dataset.from_names(
         splits, classes=list(classes) or None, layout="Parquet files", notes=notes
     )

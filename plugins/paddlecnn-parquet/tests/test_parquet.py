@@ -50,7 +50,7 @@ def test_splits_match_by_name_and_hidden_labels_are_passed_over_aloud(tmp_path):
     write_shard(tmp_path / "test/0000.parquet", [-1, -1])
     dataset = parquet(tmp_path)
     assert counts(dataset) == {"train": 3, "validation": 2}
-    assert dataset.notes == ["Passed over 2 unlabelled rows of test/0000.parquet."]
+    assert dataset.notes == ["Skipping 2 unlabelled rows of test/0000.parquet."]
     assert_colours_match_names(dataset)
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, listed, reader, reading
+from paddlecnn.plugin import Dataset, FileTree, PaddleCNNError, counted, listed, reader, reading
 from paddlecnn_research.files import files_near, start_of
 
 Labelled = tuple[str, list[str]]
@@ -124,5 +124,5 @@ def _dataset(
         if labels and image in selected:
             rows.append((tree.root / image, labels[0], image))
     unlabelled = len(selected) - len(rows)
-    notes = [f"Skipping {unlabelled:,} images that have no label."] if unlabelled else []
+    notes = [f"Skipping {counted(unlabelled, 'image')} with no label."] if unlabelled else []
     return Dataset.from_names({"train": rows}, layout=layout, notes=notes + tree.notes(set(used)))

@@ -3,7 +3,7 @@
 from collections import Counter
 from pathlib import Path
 
-from paddlecnn.plugin import Dataset, reader, walk_images
+from paddlecnn.plugin import Dataset, counted, reader, walk_images
 from paddlecnn_research.files import Index, folder_with, lines_of, required_folder
 
 Rows = dict[str, list[tuple[Path, str, str]]]
@@ -55,7 +55,7 @@ def tiny_imagenet(path: Path) -> Dataset:
         wnid = labels[image.rpartition("/")[2]].partition("\t")[0]
         rows["validation"].append((folder / "val" / image, names[wnid], f"val/{image}"))
     unlabelled = len(list(walk_images(folder / "test"))) if (folder / "test").is_dir() else 0
-    notes = [f"Skipping {unlabelled:,} unlabelled test images."] if unlabelled else []
+    notes = [f"Skipping {counted(unlabelled, 'unlabelled test image')}."] if unlabelled else []
     return Dataset.from_names(rows, layout="Tiny ImageNet", notes=notes)
 
 
