@@ -77,9 +77,12 @@ class Rehearsal:
         powers = (2**exponent for exponent in range((batch_size - 1).bit_length() - 1, 0, -1))
         if size := next((size for size in powers if self.fits(size, ADVICE_MARGIN)), None):
             return PaddleCNNError(f"{problem} Batches of {size} do, so give --batch-size {size}.")
+        remedy = "choose a smaller model or --input"
+        if self.job.weights and self.graph.head:
+            remedy = "keep the layers frozen with --fine-tune head"
         return PaddleCNNError(
             f"{problem} Smaller batches do not fit either. Close other programs that use the card, "
-            "choose a smaller model or --input, or use --place cpu."
+            f"{remedy}, or use --place cpu."
         )
 
     def _train_and_evaluate(self, batch_size: int, spare: int) -> None:

@@ -134,6 +134,8 @@ def test_other_kinds_of_run(device):
     assert f"{PROGRAMS['float16']} will train." in notes["photos"]
     assert f"{PROGRAMS['float16']} will train." in notes["--time"]
     assert f"{PROGRAMS['float32']} will train." in notes["nn.Layer"]
+    for precision, program in PROGRAMS.items():
+        assert f"{program} will train." in notes[f"multi-label in {precision}"]
 
 
 @pytest.mark.parametrize("command", ["infer", "eval", "explain"])

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 from inference.networks import every_op
+from msgspec.structs import replace
 from safetensors.numpy import save_file
 from training.tiny import splits, tiny, train_here
 
@@ -37,19 +38,21 @@ def counts():
     return np.array([array[place] for place in COUNTERS.values()])
 
 
-def steady_step(graph, batch_size, precision, optimizer="default"):
+def steady_step(graph, batch_size, precision, optimizer="default", task="single-label"):
     """What one step asks of the card, after the first few. The network is then evaluated."""
     graph = graph.normalized((0.4, 0.5, 0.6), (0.3, 0.2, 0.25))
     images = np.random.default_rng(0).integers(0, 256, (batch_size, *graph.input), np.uint8)
     weights, objective = initial_weights(graph, 0, images), Objective(Adam(0.001))
     if optimizer == "default":
         objective = Objective(*choose_rules(graph, weights, TrainOptions(), batch_size, 2000), 0.1)
+    objective = replace(objective, task=task)
+    targets = np.eye(10, dtype=np.float32)[np.arange(batch_size) % 10]
     train_step = TrainStep(
         graph, weights, objective, batch_size, place="gpu:0", lowering=LOWERINGS[precision]
     )
     for step in range(4):
         before = counts()
-        train_step.step(images, np.arange(batch_size) % 10, step)
+        train_step.step(images, targets, step)
     found = dict(zip(COUNTERS, (counts() - before).tolist(), strict=True))
     assert Forward(graph, weights, "gpu:0")(images[:2]).shape == (2, 10)
     return found
@@ -70,6 +73,9 @@ def count_steps():
         graphs[name] = model.build((3, side, side), 10)
     for name, graph in graphs.items():
         found |= {f"{name} in {p}": steady_step(graph, 32, p) for p in LOWERINGS}
+    for precision in LOWERINGS:
+        counted = steady_step(graphs["convnet"], 32, precision, task="multi-label")
+        found[f"multi-label in {precision}"] = counted
     return found
 
 
@@ -98,7 +104,11 @@ def train_in_other_ways():
     backbone = load_model("convnext-tiny").build((3, 64, 64), 1000)
     save_file(initial_weights(backbone, 0), weights := FOLDER / "weights.safetensors")
     photos = {"network": None, "pretrained": weights, "fine_tune": "last", "epochs": 1}
+    tags = np.array([[1, 1, 0], [0, 1, 0], [1, 0, 1]], bool)
+    tagged = {split: (images, tags[labels]) for split, (images, labels) in splits().items()}
+    multi_label = {"data": tagged, "multi_label": True, "epochs": 2}
     runs = {
+        **{f"multi-label in {p}": multi_label | {"precision": p} for p in LOWERINGS},
         "photos": photos | {"data": splits(train=30, test=9)},
         "--time": {"data": splits(), "time": "1h", "epochs": 2},
         "nn.Layer": {"data": splits(), "network": "vision-lenet", "input": "1x28x28", "epochs": 2},
