@@ -10,6 +10,7 @@ import numpy as np
 from paddlecnn.backend.objective import SGD, Adam, Muon, Objective
 from paddlecnn.data.batches import Batching
 from paddlecnn.graph.graph import Graph
+from paddlecnn.plurals import counted
 from paddlecnn.results import Accuracy, History
 from paddlecnn.training import weight_decay
 from paddlecnn.training.config import Count, Positive
@@ -61,7 +62,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         objective, smoothing = self.objective, self.objective.label_smoothing
         name = {Adam: "Adam", SGD: "SGD"}[type(objective.default)]
         if count := sum(isinstance(rule, Muon) for rule in objective.rules.values()):
-            name = f"Muon on {count} weight{'s' if count > 1 else ''}, {name} on the rest"
+            name = f"Muon on {counted(count, 'weight')}, {name} on the rest"
         facts = {
             "fine-tune": self.layers or "",
             "epochs": str(self.epochs or "as many as fit"),

@@ -147,11 +147,11 @@ class Trainer:
         overall = frozen.cross_validated(frozen.scored) if frozen.is_checked else None
         position.cv_score = task.score(overall, balanced=False) if overall else None
         position.thresholds = task.choose_thresholds(overall, classes)
-        if overall:
-            self.tell(f"Cross-validated {task.score_name}: {task.describe(overall)}.")
         step = self._next_step(overall)
         if not step:
             return False
+        if overall:
+            self.tell(f"The head's cross-validated {task.score_name} is {task.describe(overall)}.")
 
         # The step starts from a head that has not seen the images on which it is judged.
         held, start = finetune.held_out_rows(self.data, self.options.seed), self.tensors
