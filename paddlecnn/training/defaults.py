@@ -65,7 +65,8 @@ def size_to_time(
     model: LoadedModel, shape: InputShape, dataset: Dataset, options: TrainOptions, notify: Notify
 ) -> LoadedModel:
     """speednet in the size that learns the most within --time, unless the user has sized it."""
-    if model.name != SMALL_IMAGE_MODEL or not options.time or options.model_options:
+    sized = options.model_options or options.pretrained  # Given weights fit only one size.
+    if model.name != SMALL_IMAGE_MODEL or not options.time or sized:
         return model
     speedup = forward_speed(options, _may_use_gpu(options)) / (2 * SPEED_PER_CORE["AVX-512"])
 

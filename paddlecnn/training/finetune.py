@@ -16,11 +16,12 @@ from paddlecnn.data.prepare import MOST_VALIDATION, PreparedData
 from paddlecnn.data.splits import folds
 from paddlecnn.errors import UsageError
 from paddlecnn.graph.graph import Graph, Weights
-from paddlecnn.graph.readout import section_ends
+from paddlecnn.graph.readout import add_readout, head_blocks, section_ends
 from paddlecnn.graph.rewrites import freeze
 from paddlecnn.training import augmenting, calibration, recipes
 from paddlecnn.training.config import TrainOptions
 from paddlecnn.training.defaults import GPU_SPEEDUP, forward_speed
+from paddlecnn.training.head import own_head
 from paddlecnn.training.job import Job, WorkerContext
 from paddlecnn.training.schedule import Layers, Plan, step_work
 
@@ -59,16 +60,23 @@ def starts_with_head(job: Job, graph: Graph) -> bool:
         return False
     (width,) = graph.input_shapes(graph.head)[0]
     fits = min(width, len(job.data.train)) <= LARGEST_RIDGE
-    return fits or job.options.fine_tune in ("head", "last")
+    # A first model's head cannot join a blend unless it is linear, and it must not be lost.
+    lost = job.own_head_images and not own_head(graph, job.weights, add_readout(graph, grids=False))
+    return (fits and not lost) or job.options.fine_tune in ("head", "last")
 
 
 def held_out_rows(data: PreparedData, seed: int) -> Mask:
     """The training images on which a step is judged, where the data has no validation split."""
     held, new = np.zeros(len(data.train), np.bool_), np.flatnonzero(~data.train_seen_by_parent)
+    labels, groups = data.train.labels, data.train.groups
     if not data.validation and len(new) >= calibration.LEAST_IMAGES:
         wanted = min(HELD_OUT_SHARE * len(data.train), MOST_VALIDATION)
         count = max(2, round(len(new) / wanted))
-        held[new] = folds(data.train.labels[new], data.train.groups[new], count, seed) == 0
+        fold_of = folds(labels[new], groups[new], count, seed)
+        # The largest group is in the first fold, and it may be most of the data.
+        held[new] = fold_of == np.argmax(np.bincount(fold_of) <= 2 * wanted)
+        # A class that is held out whole would be missing from the model.
+        held &= ~np.isin(groups, groups[~np.isin(labels, labels[~held])])
     return held if held.sum() < len(held) - 1 else np.zeros_like(held)
 
 
@@ -93,13 +101,14 @@ def next_step(
         context.tell("The augmentations were not used, because a head is fitted without them.")
     if done in ("all", asked):
         return None
-    ends = section_ends(graph)
+    ends = section_ends(graph.up_to(head_blocks(graph)[0]))  # Without the readout's side paths.
     # The last third of the work, in the network's last stages.
     frozen = tuple(node.name for node in graph.up_to(ends[-2]).nodes) if ends else ()
     last = asked == "last" or (asked == "auto" and done == "head" and bool(frozen))
     step = Step("last", frozen) if last else Step("all", ())
     reason = _reason_to_stop(job, context, freeze(graph, set(step.frozen)), score)
     if context.group.any(reason is not None):
+        reason = reason or "too little of --time is left"  # Only the ranks' clocks can differ.
         forcing = "" if asked != "auto" else f" --fine-tune {step.layers} would do so."
         context.tell(f"Not training {IN_WORDS[step.layers]}, because {reason}.{forcing}")
         return None
@@ -136,8 +145,10 @@ def _reason_to_stop(
     if is_forced(options) or options.epochs or augmenting.is_asked_for(options):
         return None
     if score is None:
-        return "there are no new images to check it on"
-    held_out = len(job.data.validation or ()) or min(HELD_OUT_SHARE * count, MOST_VALIDATION)
+        return "there are no images to check it on"
+    held_out = len(with_held_out(job).data.validation or ())
+    if held_out < calibration.LEAST_IMAGES:
+        return "there are too few images to check it on"
     if 1 - score < min(LEAST_MISTAKES / held_out, LARGE_ERROR):
         return "too few mistakes are left to show a gain"
     epochs = recipes.default_epochs(count, fine_tuning=True)

@@ -49,6 +49,11 @@ class Job:
     def task(self) -> Task:
         return self.data.task
 
+    @property
+    def absent_head_images(self) -> int:
+        """How many images trained the given head, and are not in this run."""
+        return max(self.own_head_images - int(self.data.train_seen_by_parent.sum()), 0)
+
 
 @dataclass(frozen=True)
 class WorkerContext:

@@ -175,7 +175,7 @@ def _job_for_model(
                 raise
             raise DownloadError(
                 f"{error}\nThis command needs no download, but its model is less accurate:\n"
-                f"  paddlecnn train --model speednet --data {quoted(options.data or 'DATA')}"
+                f"  {_offline_command(options)}"
             ) from None
         if graph.head:  # It was made for other classes, even if there are as many.
             weights = _without_head(weights, graph)
@@ -197,6 +197,15 @@ def _job_for_model(
     return Job(options, data, graph, origin, weights, tutorial, model.factory)
 
 
+def _offline_command(options: TrainOptions) -> str:
+    words = ["--model", defaults.SMALL_IMAGE_MODEL, "--data", options.data or "DATA"]
+    for name, value in options.data_options.items():
+        words += ["-D", f"{name}={value}"]
+    if options.multi_label is not None:
+        words.append("--multi-label" if options.multi_label else "--no-multi-label")
+    return f"paddlecnn train {' '.join(map(quoted, words))}"
+
+
 def _job_from_directory(
     record: ModelRecord, weights: Weights, dataset: Dataset, options: TrainOptions, notify: Notify
 ) -> Job:
@@ -204,8 +213,15 @@ def _job_from_directory(
     origin = {key: record.provenance.get(key) for key in ("model", "model_options", "plugin")}
     if options.model and Path(options.model).name != origin["model"]:
         raise UsageError(f"{options.init} holds a {origin['model']}, not a {options.model}.")
-    graph, learned = record.graph, record.data.counts.get("train", 1)
+    graph, learned = record.graph, record.provenance.get("head_images")
+    if not isinstance(learned, int) or not 0 < learned < 2**48:
+        learned = record.data.counts.get("train", 1)
     same_classes = tuple(dataset.classes) == record.classes
+    if graph.head is graph.nodes[-1] and sorted(dataset.classes) == sorted(record.classes):
+        # The head takes the data's order of classes, and the calibration that was found for it.
+        order, same_classes = [record.classes.index(name) for name in dataset.classes], True
+        names = [parameter.name for parameter in graph.parameters_of(graph.nodes[-1])]
+        weights = weights | {n: weights[n][order] / np.float32(record.temperature) for n in names}
     if same_classes and record.task == "multi-label" and options.multi_label is None:
         dataset, options = with_multi_label(dataset, True), replace(options, multi_label=True)
     if not same_classes or dataset.multi_label != (record.task == "multi-label"):
@@ -241,8 +257,9 @@ def _job_from_checkpoint(
         )
     graph = checkpoint.graph
     return Job(
-        options, data, graph, checkpoint.origin, {}, factory=factory_for(graph), resumed=True
-    )
+        options, data, graph, checkpoint.origin, {}, factory=factory_for(graph), resumed=True,
+        own_head_images=checkpoint.own_head_images,
+    )  # fmt: skip
 
 
 def _prepare(

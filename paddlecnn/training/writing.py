@@ -51,6 +51,7 @@ def finish_model(out: Path, job: Job, trained: TrainedModel) -> None:
         "seed": options.seed,
         "start": _start(job),
         "data_name": job.data_name,
+        "head_images": len(data.train) + job.absent_head_images,
         "test_accuracy": trained.test.accuracy,
         "test_count": trained.test.count,
         "test_interval": trained.test.interval,

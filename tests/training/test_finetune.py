@@ -68,7 +68,7 @@ def corners(count, seed):
 
 
 CORNERS = {"train": corners(500, 0), "test": corners(200, 1)}
-STEPS = {"epochs": 12, "lr": 0.03, "augment": "none"}
+STEPS = {"epochs": 25, "lr": 0.03, "augment": "none"}
 
 
 @pytest.mark.parametrize(("count", "width"), [(12, 30), (40, 3)])
