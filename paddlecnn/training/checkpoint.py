@@ -57,8 +57,8 @@ class Checkpoint(msgspec.Struct, frozen=True, kw_only=True):
 
 
 class SaveTimer:
-    def __init__(self, started: float, graph: Graph) -> None:
-        self._saved_at = started
+    def __init__(self, graph: Graph) -> None:
+        self._saved_at = time.time()
         self._saving_seconds = graph.trainable_count * SAVING_SECONDS_PER_WEIGHT
 
     def is_due(self, position: Position, epoch_over: bool) -> bool:

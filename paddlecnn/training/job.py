@@ -65,7 +65,7 @@ class WorkerContext:
     tell: Callable[[Event | StepMetrics], None]
     asked_to_stop: Callable[[], bool]
     started: float
-    """When this command began, by `time.time`."""
+    """When the run began, by `time.time`. For a resumed run, it is as if it had never stopped."""
 
     def describe(self) -> dict[str, Any]:
         """Where the model was trained, for its provenance."""

@@ -128,7 +128,6 @@ class Clock:
         self._first_step = plan.first_epoch * self._steps_per_epoch
         self._forward_share = max(graph.total_multiplications, 1) / max(step_work(graph), 3)
         self._writing_seconds = writing_seconds(graph)
-        self._origin = context.started - position.seconds
         self._steps_timed = -1  # The first step builds the program too, so it does not count.
         self._step_seconds = 0.0
         self._told_at = -math.inf
@@ -146,7 +145,7 @@ class Clock:
 
     def read(self) -> float:
         """The seconds that the run has taken, before any stop too."""
-        self.position.seconds = time.time() - self._origin
+        self.position.seconds = time.time() - self.context.started
         return self.position.seconds
 
     def advance(self, step_seconds: float) -> None:

@@ -1,5 +1,6 @@
 """The trainer, which takes a job from its initial weights to its finished model, in a worker."""
 
+import dataclasses
 import itertools
 import math
 import time
@@ -46,7 +47,7 @@ class Trainer:
             f"input {format_shape(graph.input)}."
         )
         preflight.check_disk(graph, self.context)
-        self.saves = SaveTimer(self.context.started, graph)
+        self.saves = SaveTimer(graph)
         self.frozen: FrozenModel | None = None
         has_epochs = self.run.plan is not None or self._fit_head()
         while has_epochs:
@@ -75,6 +76,8 @@ class Trainer:
 
     def _resume(self) -> tuple[Checkpoint, Weights]:
         run = replace(checkpoint.read_checkpoint(self.context.out), options=self.options)
+        started = self.context.started - run.position.seconds
+        self.context = dataclasses.replace(self.context, started=started)
         self.tell(f"Resuming at step {run.position.step:,}, {run.position.done:.0%} done.")
         return run, checkpoint.read_state(self.context.out)
 
@@ -169,6 +172,7 @@ class Trainer:
         stopping = self.context.asked_to_stop()
         if self.group.leads and (stopping or self.saves.is_due(self.position, epoch_over=False)):
             with self.saves.saving():
+                self.position.seconds = time.time() - self.context.started
                 checkpoint.write_checkpoint(self.context.out, self.run, self.tensors)
         if stopping and self.group.leads:
             raise Stopped("Stopped on request, while the frozen layers computed their features.")
@@ -188,9 +192,13 @@ class Trainer:
         if to_beat:
             position.best_score, best = self.evaluator.score(to_beat), self.tensors
             if not finetune.is_forced(self.options):
-                position.best_score += standard_error(position.best_score, to_beat.count)
+                position.best_score += standard_error(position.best_score, to_beat.estimate.groups)
         self.run = replace(self.run, plan=plan)
         self.tensors = start | {name + BEST: value for name, value in best.items()}
+
+    @property
+    def _step_must_pay(self) -> bool:
+        return bool(self.plan.layers) and not finetune.is_forced(self.options)
 
     # Training
 
@@ -253,7 +261,9 @@ class Trainer:
         if self.data.validation:
             evaluation = self.evaluator.evaluate(weights, self.data.validation)
             validation, score = evaluation.accuracy, self.evaluator.score(evaluation)
-            if position.best_score is None or score > position.best_score:
+            # Among many epochs, one would beat the model before this step by luck.
+            competes = position.done >= 1 or self.plan.patience or not self._step_must_pay
+            if competes and (position.best_score is None or score > position.best_score):
                 position.best_score, position.best_epoch, self.best = score, epoch, weights
         elif position.done < 1:  # The finished model's score is added when it is known.
             test = self.evaluator.evaluate(weights, self.data.test).accuracy
@@ -312,7 +322,7 @@ class Trainer:
         if not validation or best_score is None or position.best_epoch == epochs:
             return last, epochs
         improved = position.best_epoch > self.plan.first_epoch
-        if self.plan.layers and not improved and not finetune.is_forced(self.options):
+        if self._step_must_pay and not improved:
             return self.best, position.best_epoch
         if not (self.plan.keep_best and self.evaluator.can_choose) and not self.plan.patience:
             return last, epochs

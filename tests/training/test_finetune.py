@@ -1,11 +1,14 @@
 """Runs from given weights: a cross-validated head, and further steps only while they pay."""
 
+import time
+
 import numpy as np
 import pytest
 from training.test_given_weights import job_for
 from training.tiny import assert_same_weights, labelled_images, train_here
 
 import paddlecnn
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.readout import add_readout, section_ends
 from paddlecnn.graph.weights import initial_weights
@@ -15,6 +18,7 @@ from paddlecnn.store.files import write_tensors
 from paddlecnn.store.model_dir import write_model
 from paddlecnn.system import cache_folder
 from paddlecnn.training import checkpoint, features
+from paddlecnn.training.evaluate import Evaluator
 from paddlecnn.training.events import Stopped
 from paddlecnn.training.ridge import Ridge
 
@@ -216,3 +220,24 @@ def test_the_saved_model_is_the_one_that_was_scored(given, tmp_path):
     np.testing.assert_allclose(found, result.evaluation.probabilities, atol=1e-4)
     assert result.cv_accuracy > 0.9 and result.test_interval[0] < result.test_accuracy
     assert result.model.explain(images[0, 0]).heat.max() == 1
+
+
+def test_the_clock_runs_on_through_the_steps(run, monkeypatch):
+    now, step = [1000.0], TrainStep.step
+
+    def step_of_one_second(*arguments, **keywords):
+        now[0] += 1
+        step(*arguments, **keywords)
+
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(TrainStep, "step", step_of_one_second)
+    trained = run("out", CORNERS, **STEPS)
+    assert run.said("Going on to train every layer")
+    assert trained.seconds == now[0] - 1000
+
+
+def test_one_lucky_epoch_does_not_keep_a_step(run, monkeypatch):
+    scores = iter([0.5, 0.5, 0.5, 1.0, 0.5])  # The head twice, and then three epochs.
+    monkeypatch.setattr(Evaluator, "score", lambda self, evaluation: next(scores))
+    assert run("out", CORNERS, epochs=3).choices["fine-tune"] == "head"
+    assert next(scores, None) is None
