@@ -51,7 +51,9 @@ command.add_command(audit_command)
 @command.command()
 @click.argument("data")
 @options.data_options
-@click.option("--all", "everything", is_flag=True, help="List every problem, not ten of a kind.")
+@click.option(
+    "--all", "everything", is_flag=True, help="List every problem, and not only ten of each kind."
+)
 @options.as_json
 def check(data: str, data_options: dict[str, str], everything: bool, as_json: bool) -> None:
     """Decode every image, and report balance, sizes, bad files, copies and leaks."""
@@ -91,7 +93,7 @@ def _print_audit(result: Audit, most: int | None) -> None:
 @click.option("--split", type=click.Choice(["train", "validation", "test"]), default="train")
 @click.option("--model", help="Draw the images at the size that `train` gives this network.")
 @options.model_options
-@click.option("--pretrained", is_flag=True, help="The size is that of `train --pretrained`.")
+@click.option("--pretrained", is_flag=True, help="Use the size of `train --pretrained`.")
 @options.input_shape
 @options.fit
 @_seed

@@ -19,8 +19,8 @@ MOST_ON_A_SHEET = 36
 @with_model
 @click.argument("images", metavar="IMAGE_OR_FOLDER...", nargs=-1, required=True)
 @click.option("--out", type=Path, required=True, metavar="PATH",
-              help="A sheet such as heat.png, or a folder for a file each.")  # fmt: skip
-@click.option("--label", metavar="CLASS", help="The class to explain.  [default: the predicted]")
+              help="A sheet such as heat.png, or a folder of files.")  # fmt: skip
+@click.option("--label", metavar="CLASS", help="The class to explain.  [default: the best class]")
 @overwrite
 def command(
     model: Classifier, images: tuple[str, ...], out: Path, label: str | None, overwrite: bool

@@ -52,17 +52,19 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     limit: Annotated[Annotated[int, msgspec.Meta(ge=2)] | None, Help(
         "Train on N images. The other splits shrink too.", metavar="N")] = None
     validation: Annotated[Share | None, Help(
-        "The share to set aside for choices, or 0.", "about a tenth", "SHARE")] = None
+        "The share of the images to set aside for validation, or 0.",
+        "about a tenth, or 0 with pretrained weights", "SHARE")] = None
 
     recipe: Annotated[Literal["auto", "tutorial"], Help(
-        "Settings fitted to the job, or those of the network's tutorial.", "auto")] = "auto"
+        "Choose settings that suit the data, or use those of the network's tutorial.",
+        "auto")] = "auto"
     epochs: Annotated[Count | None, Help("Passes over the training images.")] = None
     time: Annotated[Positive | None, Help("Fit the whole run into this time.", metavar="5m")] = None
     patience: Annotated[Count | None, Help(
         "Stop after N epochs with no better validation.", metavar="N")] = None
     batch_size: Annotated[Count | None, Help("Images in each step.")] = None
     optimizer: Annotated[Literal["muon", "adamw", "sgd"] | None, Help(
-        "muon leaves some weights to AdamW.")] = None
+        "With muon, AdamW still trains some of the weights.")] = None
     lr: Annotated[Positive | None, Help(
         "The peak learning rate. The other layers' rates change in proportion.")] = None
     weight_decay: Annotated[Annotated[float, msgspec.Meta(ge=0, le=100)] | None, Help(
@@ -87,7 +89,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     augmentations: Annotated[tuple[str, ...], Help(
         "Add an augmentation plugin, or FILE.py:FUNCTION. It can be repeated.",
         metavar="NAME[:OPTION=VALUE,...]")] = ()
-    balance: Annotated[bool | None, Help("Draw each class equally often.", "if skewed")] = None
+    balance: Annotated[bool | None, Help(
+        "Draw each class equally often.", "if they are unbalanced")] = None
     mirror_views: Annotated[bool, Help("Test and predict with each flipped image as well.")] = False
     seed: Annotated[int, msgspec.Meta(ge=0, lt=2**32), Help("Sets every random draw.", "0")] = 0
 
@@ -95,7 +98,8 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
         "Start from ImageNet weights, or from a .safetensors file.", metavar="[FILE]")] = False
     init: Annotated[str | None, Help("Start from a model of your own.", metavar="MODEL_DIR")] = None
     fine_tune: Annotated[Literal["auto", "head", "last", "all"] | None, Help(
-        "Which of those layers train.", "the head, then more while it pays")] = None
+        "Which layers of a pretrained or --init model to train.",
+        "the head, and then more while that helps")] = None
 
     place: Annotated[str, Help("Where to run.", "auto", "auto|cpu|gpu|gpu:N")] = "auto"
     processes: Annotated[int, msgspec.Meta(ge=1, le=64), Help(
@@ -103,7 +107,7 @@ class TrainOptions(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True
     threads: Annotated[Annotated[int, msgspec.Meta(ge=1, le=1024)] | None, Help(
         "CPU threads.", "one for each core")] = None
     lowering: Annotated[Literal["tuned", "plain"], Help(
-        "plain uses Paddle's standard layers.")] = "tuned"
+        "tuned is faster, and plain uses Paddle's standard layers.", "tuned")] = "tuned"
     precision: Annotated[Literal["auto", "float32", "float16", "bfloat16"], Help(
         "The precision of the training steps: float16 for a GPU, or bfloat16 for a CPU.",
         "float16 on a card with tensor cores, else float32")] = "auto"
