@@ -34,7 +34,6 @@ class FrozenModel:
         context: WorkerContext,
         graph: Graph,
         weights: Weights,
-        own_head_images: int,
         between_chunks: Callable[[], None],
     ) -> None:
         assert graph.head
@@ -57,14 +56,18 @@ class FrozenModel:
             is_balanced(data, job.options), job.task,
         )  # fmt: skip
         # A first model that was trained on an image has features that flatter it.
-        new = ~data.train_seen_by_parent[self.rows]
+        new = ~data.train_seen_by_parent[self.rows] & self.fitter.testable
         self.is_checked = bool(new.sum() >= min(calibration.LEAST_IMAGES, len(new)))
         self.scored = new if self.is_checked else np.ones_like(new)
-        parent = own_head(graph, weights, readout) if own_head_images else None
+        parent = own_head(graph, weights, readout) if job.own_head_images else None
         # What that head learned from images that are not here must not be lost.
-        absent = max(own_head_images - int((~new).sum()), 0)
+        absent = job.absent_head_images
         self.head = self.fitter.fit(self.scored, parent, absent / (absent + len(new)))
         self._given, self._head_name = weights, graph.head.name
+
+    @property
+    def ran_out_of_time(self) -> bool:
+        return len(self.images) < len(self.job.data.train)
 
     @property
     def cross_validation(self) -> Accuracy | None:

@@ -28,6 +28,8 @@ MIXES: list[Mix] = [
 PENALTIES = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0)
 MOST_IMAGES_FOR_GRIDS = 3000
 """Grids have many features, so beyond this the fit is slow. Fine-tuning learns position then."""
+MOST_JUDGED_VALUES, LEAST_JUDGED_IMAGES = 500_000, 2000
+"""Each choice is judged on a sample of the images, if their logits would be more than this."""
 LOGIT_SCALE = 8
 """Ridge regression's scores are near 0 and 1. This makes them about the size of logits."""
 IN_WORDS: dict[Kind, str] = {
@@ -88,6 +90,8 @@ class HeadFitter:
     ) -> None:
         self.readout, self.labels, self.groups, self.task = readout, labels, groups, task
         self.targets = task.targets(labels, classes)
+        self.testable = _class_has_other_groups(labels, groups, task)
+        """The images whose class remains when their group is left out. Others are always wrong."""
         counts = np.ones(len(labels))
         if balanced:  # An image counts as one of its rarest class.
             counts = np.where(self.targets, self.targets.sum(axis=0), len(labels)).min(axis=1)
@@ -110,10 +114,11 @@ class HeadFitter:
         is a blend, in which that head has at least `least_share`.
         """
         present = set(self.readout.kinds.values())
-        heads = (self._best_penalty(mix, scored) for mix in MIXES if mix.keys() <= present)
+        judged = self._sample(scored & self.testable)
+        heads = (self._best_penalty(mix, judged) for mix in MIXES if mix.keys() <= present)
         head = min(heads, key=lambda head: head.calibration.loss)
         if parent is not None:
-            head = self._blend(head, parent, scored, least_share)
+            head = self._blend(head, parent, judged, least_share)
         by_class = calibrate_each_class(self.task, head.held_out[scored], self.labels[scored])
         linear, held_out = head.linear.calibrated(by_class), by_class(head.held_out)
         return replace(head, linear=linear, held_out=held_out, by_class=by_class)
@@ -130,7 +135,7 @@ class HeadFitter:
             )
             for share in np.linspace(least_share, 1, 5).tolist()
         )
-        trials = ((self._calibrate(blend.held_out, scored), blend) for blend in blends)
+        trials = ((self._calibrate(blend.held_out[scored], scored), blend) for blend in blends)
         calibration, head = min(trials, key=lambda trial: trial[0].loss)
         linear, held_out = head.linear.calibrated(calibration), calibration(head.held_out)
         return replace(head, linear=linear, held_out=held_out, parent=own)
@@ -166,15 +171,24 @@ class HeadFitter:
     def _best_penalty(self, mix: Mix, scored: Mask) -> Head:
         ridge, trials = self._ridge(mix, slice(None)), []
         for penalty in PENALTIES:
-            logits = LOGIT_SCALE * ridge.held_out(penalty, self.groups)
-            trials.append((self._calibrate(logits, scored), penalty, logits))
-        calibration, penalty, logits = min(trials, key=lambda trial: trial[0].loss)
+            logits = LOGIT_SCALE * ridge.held_out(penalty, self.groups, scored)
+            trials.append((self._calibrate(logits, scored), penalty))
+        calibration, penalty = min(trials, key=lambda trial: trial[0].loss)
+        logits = LOGIT_SCALE * ridge.held_out(penalty, self.groups)
         linear = self._solve(ridge, mix, penalty, calibration)
         return Head(linear, calibration(logits), mix, penalty, calibration)
 
+    def _sample(self, rows: Mask) -> Mask:
+        most = max(MOST_JUDGED_VALUES // self.targets.shape[1], LEAST_JUDGED_IMAGES)
+        chosen = np.random.default_rng(0).permutation(np.flatnonzero(rows))[:most]
+        return np.isin(np.arange(len(rows)), chosen)
+
     def _calibrate(self, logits: Floats, scored: Mask) -> Calibration:
+        """For the logits of the `scored` images. With none, the first of the choices wins."""
+        if not scored.any():
+            return UNCHANGED
         labels, importance = self.labels[scored], self.importance[scored]
-        return calibrate(self.task, logits[None, scored], labels, importance, may_shift=True)
+        return calibrate(self.task, logits[None], labels, importance, may_shift=True)
 
     def _gains(self, mix: Mix) -> Floats:
         """A factor for each feature, which gives each kind its share of a total variance of 1."""
@@ -185,7 +199,8 @@ class HeadFitter:
 
     def _ridge(self, mix: Mix, rows: Mask | slice) -> Ridge:
         gains = self._gains(mix)
-        features = self.features[rows][:, gains > 0] * gains[gains > 0]
+        features = self.features[rows].compress(gains > 0, axis=1)
+        features *= gains[gains > 0]
         return Ridge(features, self.targets[rows], self.importance[rows])
 
     def _solve(self, ridge: Ridge, mix: Mix, penalty: float, calibration: Calibration) -> Linear:
@@ -216,6 +231,13 @@ def own_head(graph: Graph, weights: Weights, readout: Readout) -> Linear | None:
     widened = np.zeros((len(bias), *readout.graph.shapes[FEATURES]), np.float32)
     widened[:, :width] = weight  # The readout lists the model's own blocks first.
     return Linear(widened, bias)
+
+
+def _class_has_other_groups(labels: NDArray[Any], groups: Indices, task: Task) -> Mask:
+    if not task.exclusive:
+        return np.ones(len(labels), np.bool_)
+    classes_of_groups = np.unique(np.stack([labels, groups]), axis=1)[0]
+    return np.asarray(np.bincount(classes_of_groups)[labels] > 1)
 
 
 def _mixed(new: Floats, old: Floats, share: float) -> Floats:

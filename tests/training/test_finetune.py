@@ -178,8 +178,10 @@ def test_a_run_that_is_stopped_among_the_features_resumes(run, tmp_path):
 
 def test_when_time_runs_out_the_head_takes_the_images_so_far_and_says_so(run):
     trained = run("out", rows(300), fine_tune="all", time=0.001)
-    assert run.said("too little of --time") and trained.choices["fine-tune"] == "head"
+    assert trained.choices["fine-tune"] == "head" and not run.said("Going on")
     assert "only 64 of the 300" in trained.caveats[-1] and trained.test.accuracy > 0.9
+    run("short", rows(30), fine_tune="all", time=0.001)
+    assert run.said("too little of --time")
 
 
 def save(folder, trained, job):

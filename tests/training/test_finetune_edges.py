@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 from training.test_finetune import CORNERS, corners, deep, given, own_cache, rows, run  # noqa: F401
 from training.test_given_weights import job_for, normalized_logits, own_model
-from training.tiny import labelled_images, splits, train_here
+from training.tiny import assert_same_weights, labelled_images, splits, train_here
 
 from paddlecnn.data.dataset import dataset_from_arrays
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.readout import section_ends
-from paddlecnn.training import checkpoint, finetune
+from paddlecnn.training import checkpoint, finetune, frozen, head
+from paddlecnn.training.calibration import NOT_CALIBRATED
 from paddlecnn.training.events import Stopped
 from paddlecnn.training.ridge import Ridge
 from paddlecnn.training.writing import finish_model
@@ -101,3 +102,44 @@ def test_init_keeps_a_head_that_is_not_linear(tmp_path):
     few = splits() | {"train": labelled_images(12, 8)}
     child = train_here(tmp_path / "out", few, None, init=source, epochs=1)
     assert child.graph == job_for(None, few, init=source).graph
+
+
+def test_a_class_with_one_image_does_not_spoil_the_calibration(run):
+    data = {"train": labelled_images(120, classes=2), "test": labelled_images(60, 9, classes=2)}
+    third = labelled_images(3, 5)
+    data["train"] = tuple(
+        np.concatenate([a, b[2:]]) for a, b in zip(data["train"], third, strict=True)
+    )
+    trained = run("out", data)
+    assert trained.cross_validation.count == 120 and trained.test.accuracy > 0.95
+    assert np.median(trained.test.probabilities.max(axis=1)) > 0.95
+
+
+def test_one_image_for_each_class_gives_no_cross_validated_figure(run):
+    trained = run("out", {"train": labelled_images(2, 0, 2), "test": labelled_images(20, 1, 2)})
+    assert trained.cross_validation is None and NOT_CALIBRATED in trained.caveats
+    assert np.ptp(trained.test.probabilities) > 0.2
+
+
+def test_choices_that_are_judged_on_a_sample_still_cross_validate_every_image(run, monkeypatch):
+    monkeypatch.setattr(head, "MOST_JUDGED_VALUES", 0)
+    monkeypatch.setattr(head, "LEAST_JUDGED_IMAGES", 40)
+    estimate = run("out", rows()).cross_validation
+    assert estimate.count == 120 and estimate.value > 0.9
+
+
+@pytest.mark.parametrize("options", [{"fine_tune": "head"}, {"epochs": 1, "lr": 1e-7}], ids=str)
+def test_a_run_that_is_stopped_among_the_test_images_resumes(run, tmp_path, options):
+    # 3 checks come among the training images' features, and then 6 steps if there are any.
+    with pytest.raises(Stopped, match="computed their features"):
+        run("broken", rows(), stop_after=10 if "epochs" in options else 4, **options)
+    assert run.said("The head reads") and run.said("dropped") == ("epochs" in options)
+    resumed, whole = train_here(tmp_path / "broken", rows()), run("whole", rows(), **options)
+    assert resumed.graph == whole.graph and resumed.cross_validation == whole.cross_validation
+    assert_same_weights(resumed.weights, whole.weights)
+
+
+def test_no_step_follows_a_head_that_lacked_time_for_some_images(run, monkeypatch):
+    monkeypatch.setattr(frozen, "FITTING_SECONDS_PER_IMAGE", 1e6)
+    trained = run("out", CORNERS, time=1e5, epochs=1)
+    assert "only 64 of the 500" in trained.caveats[-1] and trained.choices["fine-tune"] == "head"
