@@ -11,7 +11,7 @@ from paddlecnn.data.duplicates import components
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.errors import UsageError
 from paddlecnn.plugin import Dataset, Sample, dataset_from_arrays
-from paddlecnn.registry.datasets import open_dataset
+from paddlecnn.registry.datasets import find_reader, open_dataset
 
 
 def scene(name):
@@ -146,13 +146,13 @@ def test_names_that_only_count_images(pattern):
 
 def test_too_few_sources_are_divided_with_a_caveat(tmp_path):
     names = (f"{label}/{label}_frame_{i}.png" for label in "ab" for i in range(10))
-    data, _ = prepared(tree(tmp_path, *names))
+    data, _ = prepared(find_reader(tree(tmp_path, *names), {"level": 1}).read())
     assert len(data.test) == 2 and "fewer than 2 sources" in data.caveats[0]
 
 
 def test_subjects_that_are_the_classes_are_not_groups(tmp_path):
     names = (f"subject{s}/subject{s}_{i}.png" for s in (1, 2) for i in range(10))
-    data, _ = prepared(tree(tmp_path, *names))
+    data, _ = prepared(find_reader(tree(tmp_path, *names), {"level": 1}).read())
     assert len(data.test) == 2 and not data.caveats
 
 

@@ -11,6 +11,7 @@ from training.tiny import splits, tiny, train_here
 
 import paddlecnn
 from paddlecnn.registry.datasets import open_dataset
+from paddlecnn.serving.admission import Admission, Limits
 from paddlecnn.serving.server import create_app
 
 
@@ -68,7 +69,7 @@ def test_train_eval_infer_and_serve_give_the_same_probabilities(run, trained):
 
     lines = run("infer", folder, photos / "test", "--top", 5, "--json").stdout.splitlines()
     inferred = list(map(json.loads, lines))
-    with TestClient(create_app(result.model, 1_000_000)) as client:
+    with TestClient(create_app(result.model, Admission(Limits(1_000_000)), print)) as client:
         files = ((photos / line["path"]).read_bytes() for line in inferred)
         served = [client.post("/predict?top=5", content=file).json() for file in files]
     for answers in (inferred, served):

@@ -42,7 +42,7 @@ def test_batches_from_many_threads_are_those_from_one():
         def __len__(self):
             return len(pixels)
 
-    images = Images(take=lambda rows: pixels[rows], labels=np.arange(20))
+    images = Images(take=lambda rows: pixels[rows], labels=np.arange(20), truth=np.arange(20))
     one, many = (Batches(images, Batching(8, Augmentation(True, 2, 4)), 0) for _ in range(2))
     for step, (found, labels) in enumerate(prefetched(many.__getitem__, range(60), 9, 8)):
         assert np.array_equal(found, one[step][0]) and np.array_equal(labels, one[step][1])

@@ -227,5 +227,5 @@ def test_a_mistyped_keyword_gets_a_suggestion():
 def test_each_option_is_a_typed_keyword_and_an_option_of_the_command():
     keywords = inspect.signature(paddlecnn.train).parameters
     options = {option.name for option in main.get_command(None, "train").params}
-    assert keywords.keys() - {"listener"} == options - {"as_json"}
+    assert keywords.keys() - {"listener"} == options - {"as_json", "print_config"}
     assert "Literal['muon', 'adamw', 'sgd']" in str(keywords["optimizer"].annotation)
