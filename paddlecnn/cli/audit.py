@@ -93,6 +93,7 @@ def _print(audit: LabelAudit) -> None:
         rows = ((s.path, s.label, s.suggested, f"{s.score:.2f}") for s in doubted[:MOST_DOUBTED])
         say_table(("Image", "Labelled", "Suggested", "Score"), rows, right=1)
         _say_rest(len(doubted) - MOST_DOUBTED)
+        say("The likeliest errors come first. Look at each image, since the model may be wrong.")
     say(f"\nOther outliers: {len(outliers):,}")
     for suspect in outliers[:MOST_OTHERS]:
         say(f"  {suspect.path}")

@@ -188,6 +188,7 @@ def split(
         claim(out / name, overwrite)
     if validation is None and not {"validation", "test"} <= dataset.splits.keys():
         validation = 0
+    describe(dataset, note)
     parts = prepare(dataset, THUMBNAILS, validation=validation, test=test, seed=seed, notify=note)
     texts = list_files(parts, out, note)
     for name, text in texts.items():

@@ -108,7 +108,8 @@ def _not_trained_on(
     # A model of format version 1 does not know a file that was saved again.
     unsure = same_place and record.memory is None
     if recorded.any() and (seen.share > STRAY_SHARE or unsure or (whole and seen.copies.any())):
-        notify(f"Scoring {recorded.sum():,} of the {expected:,} images that the run set aside.")
+        part = "" if recorded.sum() == expected else f"{recorded.sum():,} of "
+        notify(f"Scoring {part}the {counted(expected, 'image')} that the run set aside.")
         return recorded
     if seen.share > STRAY_SHARE:
         raise PaddleCNNError(

@@ -82,7 +82,6 @@ def prepare(
     if validation is not None and not 0 <= validation < 1:
         raise UsageError(f"--validation is a share from 0 up to 1, such as 0.1, not {validation}.")
     check_trainable(dataset)
-    describe(dataset, notify)
     # The splits of the data set's own that serve this run, by what they serve as.
     own = {"test": name} if (name := reporting_split(dataset)) else {}
     if validation != 0 and name == "test" and dataset.splits.get("validation"):

@@ -13,7 +13,7 @@ from paddlecnn.data.appearance import appearance
 from paddlecnn.data.dataset import Dataset, dataset_from_arrays, with_multi_label
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.images.decoding import Preprocessing
-from paddlecnn.data.prepare import PreparedData, check_trainable, prepare
+from paddlecnn.data.prepare import PreparedData, check_trainable, describe, prepare
 from paddlecnn.data.record import DataRecord
 from paddlecnn.errors import PaddleCNNError, UsageError
 from paddlecnn.graph import ops
@@ -94,6 +94,8 @@ class Request:
                 # A checkpoint of format version 1 took `scab rust` for one class.
                 dataset = reader.with_multi_label(False).read()
         assert dataset
+        check_trainable(dataset)
+        describe(dataset, notify)
         if self.checkpoint:
             job = _job_from_checkpoint(self.checkpoint, dataset, options, notify)
         elif self.start:
@@ -153,7 +155,6 @@ class Request:
 def _job_for_model(
     model: LoadedModel | None, dataset: Dataset, options: TrainOptions, notify: Notify
 ) -> Job:
-    check_trainable(dataset)
     looks, chosen = appearance(dataset), model is None
     if model is None:
         options = defaults.choose_model(dataset, looks, options, notify)

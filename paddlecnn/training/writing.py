@@ -6,6 +6,7 @@ from typing import Any
 from paddlecnn import __version__
 from paddlecnn.data import locations
 from paddlecnn.multi_label import MultiLabelEvaluation
+from paddlecnn.plurals import counted
 from paddlecnn.store.model_dir import write_model
 from paddlecnn.training.events import duration
 from paddlecnn.training.job import Job, TrainedModel
@@ -25,7 +26,7 @@ def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
         "Model": f"{job.origin['model']}, {trained.graph.trainable_count:,} parameters",
         "Start": STARTS[_start(job)],
         "Data": f"{job.data_name}, {len(data.train):,} training images",
-        "Scored": f"{len(data.test):,} test images",
+        "Scored": counted(len(data.test), "test image"),
         "Recipe": f"{options.recipe}, seed {options.seed}",
         **{name.capitalize(): text for name, text in trained.choices.items()},
         "Training": f"{duration(trained.seconds)} on {trained.environment['place']}",
@@ -37,7 +38,7 @@ def write_reports(out: Path, job: Job, trained: TrainedModel) -> None:
     if clean := trained.without_look_alikes:
         facts["Without look-alikes"] = str(clean)
     if options.mirror_views:
-        facts["Views"] = f"mirrored too; {trained.single_view_accuracy:.1%} with a single view"
+        facts["Views"] = f"flipped too; {trained.single_view_accuracy:.1%} with a single view"
     write_run_reports(out, trained.history, trained.test, facts, trained.caveats)
 
 
