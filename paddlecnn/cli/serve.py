@@ -32,6 +32,7 @@ def command(model: Classifier, host: str, port: int, max_upload: float) -> None:
     with _listen(host, port) as listener:
         admission = Admission(Limits(upload_bytes=round(max_upload * MEGABYTE)))
         app = create_app(model, admission, note)
+        note("Preparing the model, so that the first request does not wait.")
         for count in 1, MAX_BATCH:
             model.prepare(count)
         address, port = listener.getsockname()[:2]

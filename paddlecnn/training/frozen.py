@@ -11,6 +11,7 @@ from paddlecnn.data.memory import Mask
 from paddlecnn.data.splits import classes_in_turn
 from paddlecnn.graph.graph import Graph, Weights
 from paddlecnn.graph.readout import add_readout
+from paddlecnn.plurals import counted
 from paddlecnn.results import Accuracy, EpochMetrics, Evaluation
 from paddlecnn.tasks import Floats
 from paddlecnn.training import calibration
@@ -125,7 +126,8 @@ class FrozenModel:
     def _training_features(self) -> tuple[Indices, Floats]:
         train, features = self.job.data.train, self._look_up(self.job.data.train)
         if cached := len(features.known) - features.missing:
-            self.context.tell(f"The features of {cached:,} training images are in the cache.")
+            images = counted(cached, "training image")
+            self.context.tell(f"The features of {images} are in the cache.")
         if self.context.group.size > 1 or not self.job.options.time:
             self._compute(features)
             return np.arange(len(train)), self._from_all_ranks(features, len(train))

@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from paddlecnn.data.images.decoding import Preprocessing
-from paddlecnn.data.prepare import prepare
+from paddlecnn.data.prepare import describe, prepare
 from paddlecnn.registry.datasets import open_dataset
 
 TINY = Preprocessing((3, 8, 8))
@@ -59,6 +59,7 @@ def prepared(spec, preprocessing=TINY, **options):
     """The prepared data, and all that the user was told."""
     said = []
     dataset = open_dataset(spec) if isinstance(spec, str | Path) else spec
+    describe(dataset, said.append)
     return prepare(dataset, preprocessing, notify=said.append, **options), "\n".join(said)
 
 
