@@ -2,9 +2,10 @@
 
 from paddlecnn.callbacks import Callback, RunInfo
 from paddlecnn.data.archives import check_zip, open_plain, reading, unpacked
-from paddlecnn.data.dataset import Dataset, Recognition, Sample, dataset_from_arrays, listed, reader
+from paddlecnn.data.dataset import Dataset, Recognition, Sample, listed, reader
 from paddlecnn.data.downloads import Published
 from paddlecnn.data.files import is_image_name, list_folder, walk_images
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.data.tree import FileTree
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.graph.builder import Net, Tensor

@@ -10,7 +10,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from paddlecnn.data.appearance import appearance
-from paddlecnn.data.dataset import Dataset, dataset_from_arrays, with_multi_label
+from paddlecnn.data.dataset import Dataset, with_multi_label
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.data.image_set import Notify
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import PreparedData, check_trainable, describe, prepare

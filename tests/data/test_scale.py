@@ -12,7 +12,7 @@ from data.makers import TINY, class_folders, encoded, noise, prepared, write
 
 from paddlecnn.data import cache
 from paddlecnn.data.appearance import appearance
-from paddlecnn.data.dataset import dataset_from_arrays
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.data.images.decoding import Preprocessing, decode
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.registry.datasets import open_dataset

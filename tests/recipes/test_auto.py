@@ -7,7 +7,7 @@ from training.tiny import labelled_images, train_here
 from paddlecnn.backend.objective import Adam, Muon
 from paddlecnn.data.appearance import appearance
 from paddlecnn.data.augmentation import Augmentation
-from paddlecnn.data.dataset import dataset_from_arrays
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.prepare import prepare
 from paddlecnn.graph.weights import initial_weights

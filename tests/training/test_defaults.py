@@ -1,12 +1,18 @@
 """What a run chooses when the user leaves out the network, its size or its input."""
 
+import shlex
+
 import numpy as np
 import pytest
+from PIL import Image
+from training.test_given_weights import job_for
+from training.tiny import labelled_images
 
 from paddlecnn.data.appearance import appearance
-from paddlecnn.data.dataset import dataset_from_arrays
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.registry.models import load_model
-from paddlecnn.training import defaults
+from paddlecnn.store.pretrained import DownloadError
+from paddlecnn.training import defaults, request
 from paddlecnn.training.config import parse_options
 
 
@@ -87,3 +93,19 @@ def test_less_time_gives_a_smaller_speednet_unless_its_size_is_set():
     assert sizes == ["micro", "small", "large"]
     assert sized(time=8, model_options={"size": "small"}) is model
     assert sized(time=8, pretrained="mine.safetensors") is model
+
+
+def test_without_a_download_the_error_has_a_command_that_reads_the_same_data(tmp_path, monkeypatch):
+    def offline(*arguments):
+        raise DownloadError("The hub does not answer.")
+
+    monkeypatch.setattr(request, "load_pretrained", offline)
+    for number, image in enumerate(labelled_images(6)[0]):
+        Image.fromarray(image).save(tmp_path / f"{number}.png")
+    rows = "".join(f"{number}.png,{number % 2},{number % 3}\n" for number in range(6))
+    (table := tmp_path / "my labels.csv").write_text(f"path,label,my kind\n{rows}")
+    with pytest.raises(DownloadError) as error:
+        job_for(None, table, data_options={"label_column": "my kind"})
+    command = shlex.split(str(error.value).splitlines()[-1])
+    assert command[:5] == ["paddlecnn", "train", "--model", "speednet", "--data"]
+    assert command[5].endswith(table.name) and command[6:] == ["-D", "label_column=my kind"]

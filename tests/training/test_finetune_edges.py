@@ -6,7 +6,7 @@ from training.test_finetune import CORNERS, corners, deep, given, own_cache, row
 from training.test_given_weights import job_for, normalized_logits, own_model
 from training.tiny import assert_same_weights, labelled_images, splits, train_here
 
-from paddlecnn.data.dataset import dataset_from_arrays
+from paddlecnn.data.from_arrays import dataset_from_arrays
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.readout import section_ends
 from paddlecnn.training import checkpoint, finetune, frozen, head
