@@ -63,6 +63,7 @@ def test_every_built_in_exports_both_ways(tmp_path, reference, name):
         graph = model.build((channels, side, side), 1000)
         graph = graph.normalized(declared.mean, declared.deviation)
         weights = load_pretrained(None, reference(f"{declared.repository}/{declared.file}"), graph)
+        weights = initial_weights(graph, 0, given=weights)  # ImageNet-22k's head does not fit.
     else:
         graph = model.build((channels, side, side), 4)
         weights = briefly_trained(graph)

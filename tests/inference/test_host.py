@@ -86,3 +86,34 @@ def test_explain_works_where_gradients_are_off(model_dir):
         heat = paddlecnn.load(model_dir).explain(IMAGE).heat
         assert not paddle.is_grad_enabled()
     np.testing.assert_array_equal(heat, paddlecnn.load(model_dir).explain(IMAGE).heat)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork and POSIX signals")
+def test_freeing_a_model_in_another_thread_or_a_forked_process_is_safe(model_dir):
+    script = """if True:
+        import gc, os, signal, sys, threading, numpy, paddlecnn
+        image, models = numpy.zeros((16, 16, 3), "u1"), [paddlecnn.load(sys.argv[1])]
+        models[0].predict(image), models[0].predict([image] * 9), models[0].explain(image)
+
+        def free():
+            models.clear()
+            gc.collect()
+
+        if (child := os.fork()) == 0:
+            signal.alarm(60)
+            models[0].predict(image)
+            free()
+            os._exit(0)
+        print(os.waitpid(child, 0)[1])
+        thread = threading.Thread(target=free)
+        thread.start()
+        thread.join()
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            signal.raise_signal(signal.SIGINT)
+        except KeyboardInterrupt:
+            print("interrupted")
+    """
+    command = [sys.executable, "-X", "faulthandler", "-c", script, model_dir]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert (done.returncode, done.stdout.split()) == (0, ["0", "interrupted"])

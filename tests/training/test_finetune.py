@@ -72,7 +72,8 @@ def corners(count, seed):
 
 
 CORNERS = {"train": corners(500, 0), "test": corners(200, 1)}
-STEPS = {"epochs": 25, "lr": 0.03, "augment": "none"}
+MORE_CORNERS = CORNERS | {"train": corners(1000, 0)}
+STEPS = {"epochs": 12, "lr": 0.05, "augment": "none"}
 
 
 @pytest.mark.parametrize(("count", "width"), [(12, 30), (40, 3)])
@@ -141,22 +142,22 @@ def test_a_second_run_computes_only_the_new_images(run, monkeypatch):
 
 
 def test_steps_that_pay_are_kept_and_resume_exactly(run, given, tmp_path):
-    head = run("head", CORNERS, fine_tune="head")
-    whole = run("whole", CORNERS, **STEPS)
+    head = run("head", MORE_CORNERS, fine_tune="head")
+    whole = run("whole", MORE_CORNERS, **STEPS)
     assert whole.choices["fine-tune"] != "head" and whole.cross_validation is None
     assert whole.test.accuracy > head.test.accuracy + 0.1
     assert not any(node.frozen for node in whole.graph.nodes)
-    last = run("last", CORNERS, fine_tune="last", epochs=1, validation=0.3)
+    last = run("last", MORE_CORNERS, fine_tune="last", epochs=1, validation=0.3)
     changed = {
         n for n in given if "conv" in n and not np.array_equal(given[n], last.weights.get(n))
     }
     assert "conv1.weight" not in changed
 
     with pytest.raises(Stopped, match="after step"):
-        run("broken", CORNERS, stop_after=40, **STEPS)
+        run("broken", MORE_CORNERS, stop_after=40, **STEPS)
     assert checkpoint.read_checkpoint(tmp_path / "broken").plan.layers == "last"
     (tmp_path / "given.safetensors").unlink()
-    assert_same_weights(train_here(tmp_path / "broken", CORNERS).weights, whole.weights)
+    assert_same_weights(train_here(tmp_path / "broken", MORE_CORNERS).weights, whole.weights)
 
 
 def test_a_step_that_does_not_help_is_dropped(run):
@@ -233,7 +234,7 @@ def test_the_clock_runs_on_through_the_steps(run, monkeypatch):
 
     monkeypatch.setattr(time, "time", lambda: now[0])
     monkeypatch.setattr(TrainStep, "step", step_of_one_second)
-    trained = run("out", CORNERS, **STEPS)
+    trained = run("out", MORE_CORNERS, **STEPS)
     assert run.said("Going on to train every layer")
     assert trained.seconds == now[0] - 1000
 

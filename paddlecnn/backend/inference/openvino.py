@@ -5,10 +5,11 @@ made and run directly here, because the predictor also writes a copy of the mode
 holds Python's lock while it runs, and never frees an engine.
 """
 
+import ctypes
 import os
 import uuid
-import weakref
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from math import log2, prod
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from paddlecnn.backend.inference.saving import OldFormat, append_op, write_program
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.runtime.locking import free_with
 from paddlecnn.backend.runtime.paths import scratch_folder
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.choices import Precision
@@ -29,6 +31,7 @@ core, proto = paddle.base.core, paddle.base.proto.framework_pb2
 _OUTPUT = "output"
 _VALUES_PER_THREAD = 2**22
 _IMAGES_PER_THREAD = 8
+_SS_DISABLE = 2
 
 
 class OpenVino:
@@ -50,13 +53,13 @@ class OpenVino:
         self._output = self._scope.var(_OUTPUT).get_tensor()
         blank = np.zeros((self.batch_size, *graph.input), dtype)
         key = uuid.uuid4().hex
-        with scratch_folder() as folder:
+        with scratch_folder() as folder, _keeping_signal_stack():
             program, *_ = write_program(
                 _ForOpenVino, graph, weights, folder, batch_size=len(blank), dtype=blank.dtype.name
             )
             self._op = _engine_op(key, program, precision)
             without_model = _engine_op(key, Path(os.devnull, program.name), precision)
-            weakref.finalize(self, _free_engine, without_model, self._scope).atexit = False
+            free_with(self, _free_engine, without_model, self._scope)
             self(blank)  # The first run reads the files.
 
     def __call__(self, images: NDArray[Any]) -> NDArray[np.float32]:
@@ -127,6 +130,23 @@ def _engine_op(key: str, program: Path, precision: Precision) -> Any:
 
 def _free_engine(without_model: Any, scope: Any) -> None:
     """Paddle keeps an engine until another takes its key. This op does that, and then fails."""
-    with suppress(RuntimeError):
+    with suppress(RuntimeError), _keeping_signal_stack():
         without_model.run(scope, core.CPUPlace())
     scope.erase([IMAGES, _OUTPUT])
+
+
+@contextmanager
+def _keeping_signal_stack() -> Iterator[None]:
+    """Undo OpenVINO's change to the stack on which this thread's signal handlers run.
+
+    It installs a stack of its own, and unmaps it with the engine. If another thread frees the
+    engine, that stack stays installed, and the next Ctrl-C crashes the process.
+    """
+    sigaltstack, stack_t = ctypes.CDLL(None).sigaltstack, ctypes.c_size_t * 3
+    before = stack_t()  # The address, the flags and the size.
+    sigaltstack(None, before)
+    try:
+        yield
+    finally:
+        if sigaltstack(before, None):  # Once AMX is in use, Linux refuses a stack that is small.
+            sigaltstack(stack_t(0, _SS_DISABLE, 0), None)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import gpu_index
 from paddlecnn.backend.runtime.gpu_errors import explained
+from paddlecnn.backend.runtime.locking import free_with
 from paddlecnn.backend.runtime.paths import openable
 from paddlecnn.backend.runtime.startup import paddle
 
@@ -27,6 +28,7 @@ class Predictor:
         self._place, self._onednn = place, onednn
         with openable(program) as file:
             self._predictor = paddle.inference.create_predictor(_config(file, place, onednn))
+        free_with(self, lambda predictor: None, self._predictor)  # Dropping it frees it.
         self._input = self._predictor.get_input_handle(self._predictor.get_input_names()[0])
         self._output = self._predictor.get_output_handle(self._predictor.get_output_names()[0])
 

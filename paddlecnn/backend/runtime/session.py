@@ -1,6 +1,5 @@
 """A scope of named tensors on one place, and the programs that share them."""
 
-import weakref
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from hashlib import blake2b
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 from paddlecnn.backend.runtime import settings
 from paddlecnn.backend.runtime.devices import gpu_index, limit_workspace
 from paddlecnn.backend.runtime.gpu_errors import explained
+from paddlecnn.backend.runtime.locking import free_with
 from paddlecnn.backend.runtime.replicas import Division, Feed, Replica
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.uploads import Uploader
@@ -36,7 +36,7 @@ class Session:
         self._declared: dict[str, Variable] = {}
         if self.on_gpu:
             limit_workspace(place)
-        weakref.finalize(self, _free_memory, self.executor, self.scope).atexit = False
+        free_with(self, _free_memory, self.executor, self.scope)
 
     @contextmanager
     def building(self) -> Iterator[Program]:

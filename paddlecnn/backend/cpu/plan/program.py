@@ -1,6 +1,5 @@
 """A program whose tensors are all views of NumPy arrays, so that running it allocates nothing."""
 
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend.cpu.plan.listing import Listing, list_program
 from paddlecnn.backend.cpu.plan.memory import ARENA, CACHE_LINE, MemoryPlan, Step, TensorSpec
+from paddlecnn.backend.runtime.locking import free_with
 from paddlecnn.backend.runtime.replicas import Feed
 from paddlecnn.backend.runtime.session import Program
 from paddlecnn.backend.runtime.startup import Variable, paddle
@@ -58,7 +58,7 @@ class PlannedProgram:
             self._views[name] = np.ndarray(*tensors[name], memory[within], offset)
         self._scope = paddle.static.Scope()
         self._executors: list[Any] = []
-        weakref.finalize(self, _release, self._executors, self._scope).atexit = False
+        free_with(self, _release, self._executors, self._scope)
         self._bind(used - made)
         self._executors += [_Executor(listing, part, self._scope) for part in (once, plan.steps)]
         self._bind(made)  # An executor must create its results' variables itself.
