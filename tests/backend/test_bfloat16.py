@@ -45,7 +45,6 @@ def every_product_in_half(monkeypatch):
 
     monkeypatch.setattr(lowering, "choose_method", choose)
     monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
-    monkeypatch.setattr(micro_batches, "LEAST_IMAGES", 1)
     monkeypatch.setattr(micro_batches, "CACHED_VALUES", 6000)
     monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)
@@ -98,7 +97,7 @@ def half_wherever_possible(op, input, output, pool, images, training, half):
 def test_winograds_matrices_are_exact_in_bfloat16(kernel, side):
     for tile in range(1, conv.MOST_HALF_POINTS - kernel + 2):
         axis = conv.transforms.along_axis(tile, kernel, 1, side, kernel // 2)
-        for matrix in axis.inputs, axis.outputs:
+        for matrix in axis.inputs, axis.outputs, axis.filters * axis.denominator:
             assert not (np.kron(matrix, matrix).astype("f4").view("u4") & 0xFFFF).any()
 
 

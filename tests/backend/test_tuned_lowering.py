@@ -24,7 +24,6 @@ ACTIVATIONS = ["relu", "relu6", "gelu", "silu", "sigmoid", "tanh", "hard_swish",
 @pytest.fixture(autouse=True)
 def micro_batches_for_tiny_batches(monkeypatch):
     monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
-    monkeypatch.setattr(micro_batches, "LEAST_IMAGES", 1)
     monkeypatch.setattr(micro_batches, "CACHED_VALUES", 3000)
     monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)

@@ -142,6 +142,11 @@ class Tape:
     def widen(self, x: Value) -> Value:
         return self.cast(x, half=False)
 
+    def scale(self, x: Value, factor: float) -> Value:
+        if factor == 1:
+            return x
+        return self.record(paddle.scale(x.variable, factor), (x, lambda g: paddle.scale(g, factor)))
+
     def transpose(self, x: Value, *axes: int) -> Value:
         moved = [axis for axis in axes if x.shape[axis] > 1]
         if moved == sorted(moved):
@@ -184,7 +189,7 @@ class Tape:
         return self.record(result, (rows, lambda g: self._times(matrix.T, g)))
 
     def _times(self, matrix: NDArray[Any], x: Variable) -> Variable:
-        return paddle.matmul(cast(self.constant(matrix), is_half(x)), x)
+        return paddle.matmul(self.constant(matrix, bfloat16=is_half(x)), x)
 
     def select(self, x: Value, count: int, rows: NDArray[Any]) -> Value:
         """The given rows of x, viewed as `count` rows. A row may repeat, or be PADDING."""

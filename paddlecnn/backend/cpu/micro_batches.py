@@ -20,8 +20,6 @@ LEAST_WORK = 2_000_000
 """With fewer multiplications than this, a thread costs more to wake than it saves."""
 CACHED_VALUES = 1_000_000
 """A micro-batch's largest tensor should be no larger, unless the filters outweigh it."""
-LEAST_IMAGES = 8
-"""With fewer, the rows that a micro-batch copies are too short."""
 
 
 class Visit(NamedTuple):
@@ -47,9 +45,7 @@ def count_per_tensor(graph: Graph, methods: Mapping[str, Method], images: int) -
         else:
             per_image, filters = max(prod(graph.shapes[n]) for n in (node.name, *node.inputs)), 0
         room = max(CACHED_VALUES, 4 * filters)
-        while per_image * images > room * counts[node.name] and (
-            images >= 2 * counts[node.name] * LEAST_IMAGES
-        ):
+        while per_image * images > room * counts[node.name] and images >= 2 * counts[node.name]:
             counts[node.name] *= 2
         for name in node.inputs:
             counts[name] = max(counts[name], counts[node.name])

@@ -119,9 +119,9 @@ class Walk:
         merged = self.tape.concat([self.maps[key].value.view(count, -1) for key in keys], 1)
         x = FeatureMap(merged.view(count, -1, channels), first.rows)
         # These ops choose their own precision, so that bfloat16 can pass from product to product.
-        return (
-            x if isinstance(node.op, ops.Conv | ops.Activation) else x.cast(self.tape, half=False)
-        )
+        if isinstance(node.op, ops.Conv | ops.Activation | ops.Pool):
+            return x
+        return x.cast(self.tape, half=False)
 
     def _measure(self, node: Node, part: int) -> FeatureMap:
         if part == 0:

@@ -46,6 +46,7 @@ def _twins() -> tuple[Any, dict[str, Any]]:
         for function in make.swish_grad, make.hardswish_grad, make.relu_grad, make.multiply:
             function(x, y)
         make.gelu_grad(make.gelu(x, False), make.swish(y), False)
+        make.subtract(x, y)
         paddle.cast(x, "bfloat16")
     passes = paddle.pir.PassManager()
     passes.add_pass("onednn_placement_pass", {})

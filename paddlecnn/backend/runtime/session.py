@@ -61,9 +61,11 @@ class Session:
             self._declared[name] = variable
         return self._declared[name]
 
-    def constant(self, array: NDArray[Any]) -> Variable:
-        """A tensor that holds this array, as float32 or int64."""
+    def constant(self, array: NDArray[Any], bfloat16: bool = False) -> Variable:
+        """A tensor that holds this array: as float32 or int64, unless bfloat16 is asked for."""
         array = np.ascontiguousarray(array, np.int64 if array.dtype.kind == "i" else np.float32)
+        if bfloat16:  # The upper half of each float32, rounded. Paddle takes it as uint16.
+            array = ((array.view(np.uint32) + 0x8000) >> 16).astype(np.uint16)
         digest = blake2b(array.data, digest_size=8).hexdigest()
         name = "_".join(map(str, ["constant", array.dtype, *array.shape, digest]))
         if name not in self._declared:

@@ -81,7 +81,7 @@ class Method(ABC):
         return self.layout().shape
 
     def filters(self, tape: Tape, weight: Value) -> Value:
-        """What the images are multiplied by, in float32: a linear function of the weight."""
+        """What the images are multiplied by: a linear function of the weight."""
         return weight
 
     def prepared(

@@ -103,7 +103,11 @@ class Winograd(Tiled):
         return Layout((2, 3, 1, 0), (self.taps, prod(self.filter_shape[1:])))
 
     def filters(self, tape: Tape, weight: Value) -> Value:
-        return tape.mix(np.kron(*(axis.filters for axis in self.axes)), weight)
+        matrix = np.kron(*(axis.filters for axis in self.axes))
+        if self.half:  # The weight is smaller than the filters, so it is the one to be cast.
+            factor = prod(axis.denominator for axis in self.axes)
+            matrix, weight = matrix * factor, tape.cast(tape.scale(weight, 1 / factor), half=True)
+        return tape.mix(matrix, weight)
 
     def transformed(self, tape: Tape, x: FeatureMap) -> Value:
         """The input's tiles, as [points, tiles of every image, channels]."""

@@ -18,6 +18,11 @@ class Transforms(NamedTuple):
     filters: NDArray[np.floating]
     outputs: NDArray[np.floating]
 
+    @property
+    def denominator(self) -> int:
+        """With up to six points, `filters` times this number is exact in bfloat16."""
+        return {5: 3, 6: 15}.get(len(self.filters), 1)
+
 
 def _vandermonde(points: int, powers: int) -> NDArray[np.floating]:
     """Evaluates a polynomial at so many points, the last of them infinity."""

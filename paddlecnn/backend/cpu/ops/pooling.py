@@ -9,6 +9,7 @@ import numpy as np
 from paddlecnn.backend.cpu.autodiff import PADDING, Tape, Value
 from paddlecnn.backend.cpu.feature_maps import FeatureMap
 from paddlecnn.backend.cpu.windows import window_pixels
+from paddlecnn.backend.runtime import onednn
 from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.ops import Pool, Shape
 
@@ -28,7 +29,7 @@ def pool(tape: Tape, x: FeatureMap, op: Pool, input: Shape, output: Shape) -> Fe
     else:
         blocks, rows = x.take(tape, pixels), np.arange(pixels.shape[1])
     if op.reduce == "avg":
-        pooled = mean_of_blocks(tape, blocks, taps)
+        pooled = mean_of_blocks(tape, tape.widen(blocks), taps)
     else:
         pooled = _max_of_blocks(tape, _max_of_blocks(tape, blocks, op.kernel[0]), op.kernel[1])
     return FeatureMap(pooled.view(-1, x.images, x.channels), rows)
@@ -43,6 +44,8 @@ def _max_of_blocks(tape: Tape, x: Value, count: int) -> Value:
     if count == 1:
         return x
     blocks = paddle.split(x.view(count, -1).variable, count)
+    if x.half:
+        return _max_in_bfloat16(tape, x, blocks)
     leaders = list(accumulate(blocks, paddle.maximum))
     # Zero where a block did not beat the ones before it. Kept in place of the blocks, they halve
     # what the backward pass reads.
@@ -57,3 +60,20 @@ def _max_of_blocks(tape: Tape, x: Value, count: int) -> Value:
         return paddle.concat([gradient, *reversed(shares)])
 
     return tape.record(leaders[-1], (x, adjoint))
+
+
+def _max_in_bfloat16(tape: Tape, x: Value, blocks: list[Variable]) -> Value:
+    """Paddle has no `maximum` for bfloat16, but max(a, b) = a + relu(b - a)."""
+    leader, leads = blocks[0], []
+    for block in blocks[1:]:
+        leads.append(paddle.nn.functional.relu(onednn.moved(block - leader)))
+        leader = leader + leads[-1]
+
+    def adjoint(gradient: Variable) -> Variable:
+        shares = []
+        for lead in reversed(leads):
+            shares.append(onednn.moved(paddle._C_ops.relu_grad(lead, gradient)))
+            gradient = onednn.moved(gradient - shares[-1])
+        return paddle.concat([gradient, *reversed(shares)])
+
+    return tape.record(leader, (x, adjoint))

@@ -14,7 +14,7 @@ CACHE_LINE = 64
 IN_PLACE = frozenset({
     "add", "subtract", "multiply", "maximum", "heaviside", "scale", "affine_channel", "square",
     "relu", "relu6", "hardswish", "clip", "exp", "erf", "tanh",
-    "onednn multiply", "onednn gelu", "onednn swish",
+    "onednn multiply", "onednn subtract", "onednn gelu", "onednn swish",
     "onednn gelu_grad", "onednn swish_grad", "onednn hardswish_grad", "onednn relu_grad",
 })  # fmt: skip
 """Kernels whose result may overwrite an operand of its own size."""
