@@ -18,6 +18,8 @@ PADDING = -1
 """The row number that selects zeros."""
 MOST_GATHERED = 4
 """Paddle scatters only float32. In bfloat16, up to so many copies are gathered and added."""
+SMALL_VALUES = 20_000
+"""An op takes longer to start than to add so few. So such terms are kept, and summed by one op."""
 
 
 class Value:
@@ -117,19 +119,24 @@ class Tape:
 
     def gradients(self, output: Value, seed: Variable) -> dict[Value, Variable]:
         """Add the backward pass to the program, and return the gradients of the leaves."""
-        found = {output.source: seed}
+        found = {output.source: [seed]}
         for outputs, inputs, adjoint in reversed(self._steps):
             if outputs[0] not in found:
                 continue
-            arriving = [reshaped(found.pop(y), *y.shape) for y in outputs]
+            arriving = [reshaped(self._sum(found.pop(y)), *y.shape) for y in outputs]
             for x, gradient in zip(inputs, adjoint(arriving), strict=True):
                 if gradient is None or not x.tracked:
                     continue
-                if x.source in found:
-                    found[x.source] = found[x.source] + reshaped(gradient, *found[x.source].shape)
-                else:
-                    found[x.source] = gradient
-        return {x: reshaped(gradient, *x.shape) for x, gradient in found.items()}
+                terms = found.setdefault(x.source, [])
+                terms.append(reshaped(gradient, *terms[0].shape) if terms else gradient)
+                if x.size > SMALL_VALUES:
+                    terms[:] = [total(terms)]
+        return {x: reshaped(self._sum(terms), *x.shape) for x, terms in found.items()}
+
+    def _sum(self, terms: Sequence[Variable]) -> Variable:
+        if len(terms) <= 2:
+            return total(terms)
+        return self._times(np.ones((1, len(terms))), reshaped(paddle.concat(terms), len(terms), -1))
 
     def cast(self, x: Value, half: bool) -> Value:
         """x in bfloat16, or in float32. A gradient always has the precision of its value."""
@@ -222,6 +229,13 @@ class Tape:
         sizes = [part.shape[axis] for part in parts]
         result = paddle.concat([part.variable for part in parts], axis)
         return self.record_many([result], parts, lambda g: paddle.split(g[0], sizes, axis))[0]
+
+    def split_rows(self, x: Value) -> list[Value]:
+        """Each row of a matrix."""
+        if x.shape[0] == 1:
+            return [x.view(-1)]
+        rows = paddle.split(x.view(-1).variable, x.shape[0])
+        return self.record_many(rows, [x], lambda g: [paddle.concat(g)])
 
     def scale_blocks(self, x: Value, factors: Value) -> Value:
         """x[blocks, rows, channels] times factors[blocks, channels]."""

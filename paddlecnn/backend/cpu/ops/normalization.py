@@ -34,7 +34,6 @@ class BatchNormalizer:
         self._ones, self._zeros = (tape.constant(np.full(self._channels, v)) for v in (1.0, 0.0))
         self._centred: list[Value] = []
         self._statistics: list[Variable] = []
-        self._pulls: list[Variable] = []
 
     def measure(self, x: Value) -> Value:
         tape, part, rows = self._tape, len(self._centred), x.view(-1, self._channels)
@@ -44,10 +43,8 @@ class BatchNormalizer:
         self._statistics += [minus_mean, variance]
 
         def adjoint(gradient: Variable) -> Variable:
-            through_mean, through_variance = self._pulls
-            shift = through_mean + self._offsets[part] * through_variance
-            direct = scale_channels(gradient, self._gain.variable, shift)
-            return direct + scale_channels(centred, through_variance, self._zeros)
+            direct = scale_channels(gradient, self._gain.variable, self._through_mean[part].variable)
+            return direct + scale_channels(centred, self._through_variance, self._zeros)
 
         self._centred.append(tape.record(centred, (rows, adjoint)))
         return self._centred[-1]
@@ -61,7 +58,7 @@ class BatchNormalizer:
         minus_mean = paddle.matmul(shares, minus_means)
         offsets = scale_channels(minus_means, tape.constant(-np.ones(self._channels)), minus_mean)
         variance = paddle.matmul(shares, variances + paddle.square(offsets))
-        self._offsets = paddle.split(paddle.reshape(offsets, [-1]), parts)[first:]
+        own_offsets = paddle.split(offsets, replica.count)[replica.index]
         if replica.index == 0:
             update_statistics(tape, self._op, own, -minus_mean, variance)
 
@@ -75,23 +72,23 @@ class BatchNormalizer:
                 sums = total(replica.gather(f"{name}'s sums", paddle.concat([to_weight, to_bias])))
                 all_to_weight, all_to_bias = paddle.split(sums, 2)
                 pull = paddle.scale(gain, -share)
-                self._pulls = [all_to_bias * pull, all_to_weight * pull * reciprocal]
+                self._through_variance = all_to_weight * pull * reciprocal
+                shifts = scale_channels(own_offsets, self._through_variance, all_to_bias * pull)
+                self._through_mean = tape.split_rows(Value(shifts))
             return [to_weight, to_bias, None]
 
         inputs = own["weight"], own["bias"], self._centred[0]
-        self._gain, self._bias = tape.record_many([gain, own["bias"].variable], inputs, adjoint)
+        self._gain, bias = tape.record_many([gain, own["bias"].variable], inputs, adjoint)
+        self._shifts = tape.split_rows(tape.scale_columns(Value(own_offsets), self._gain, bias))
 
     def apply(self, part: int) -> Value:
-        tape, x, offset = self._tape, self._centred[part], self._offsets[part]
-        gain = self._gain.variable
-
-        def adjoint(gradients: list[Variable]) -> list[Variable]:
-            (gradient,) = gradients
-            to_bias = tape.column_sums(gradient)
-            return [gradient, tape.column_sums(gradient * x.variable) + offset * to_bias, to_bias]
-
-        y = scale_channels(x.variable, gain, self._bias.variable + offset * gain)
-        return tape.record_many([y], [x, self._gain, self._bias], adjoint)[0]
+        tape, x, gain, shift = self._tape, self._centred[part], self._gain, self._shifts[part]
+        return tape.record(
+            scale_channels(x.variable, gain.variable, shift.variable),
+            (shift, tape.column_sums),
+            (gain, lambda g: tape.column_sums(g * x.variable)),
+            (x, lambda g: g),
+        )
 
 
 def update_statistics(
