@@ -7,6 +7,7 @@ from inference.networks import lively_weights
 
 from paddlecnn.backend import verify
 from paddlecnn.backend.cpu import conv, lowering, micro_batches
+from paddlecnn.backend.cpu.ops import normalization
 from paddlecnn.backend.cpu.plan import program
 from paddlecnn.backend.objective import SGD, Adam, Objective
 from paddlecnn.backend.runtime import onednn, settings
@@ -47,6 +48,7 @@ def every_product_in_half(monkeypatch):
     monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
     monkeypatch.setattr(micro_batches, "CACHED_VALUES", 6000)
     monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
+    monkeypatch.setattr(normalization, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from paddlecnn.backend.cpu import conv, lowering, micro_batches
+from paddlecnn.backend.cpu.ops import normalization
 from paddlecnn.backend.cpu.ops.expansion import ExpansionNormalizer
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Objective
@@ -26,6 +27,7 @@ def micro_batches_for_tiny_batches(monkeypatch):
     monkeypatch.setattr(micro_batches, "LEAST_WORK", 1)
     monkeypatch.setattr(micro_batches, "CACHED_VALUES", 3000)
     monkeypatch.setattr(conv.tiled, "KEPT_VALUES", 1000)
+    monkeypatch.setattr(normalization, "KEPT_VALUES", 1000)
     monkeypatch.setattr(settings.current, "threads", 2)
 
 

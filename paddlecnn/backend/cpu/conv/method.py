@@ -16,8 +16,8 @@ from paddlecnn.graph.ops import Conv, Shape
 
 COPY = 12
 """Moving one value through the cache takes about as long as this many multiplications."""
-CAST = 12
-"""The same for changing one value's precision."""
+CAST = 30
+"""The same for changing one value's precision, with its share of starting oneDNN's op."""
 Footprint = tuple[int, int]
 
 

@@ -42,12 +42,12 @@ SLOPES: dict[str, Callable[[Variable, Variable], Variable]] = {
 }
 
 
-_Gradient = Callable[[Variable, Variable, Variable], Variable]
+_Gradient = Callable[[Variable, Variable], Variable]
 ON_ONEDNN: dict[str, tuple[Callable[[Variable], Variable], _Gradient]] = {
-    "relu": (F.relu, lambda x, y, g: paddle._C_ops.relu_grad(y, g)),
-    "hard_swish": (F.hardswish, lambda x, y, g: paddle._C_ops.hardswish_grad(x, g)),
-    "gelu": (lambda x: onednn.moved(F.gelu(x)), lambda x, y, g: gelu_gradient(x, g)),
-    "silu": (lambda x: onednn.moved(F.swish(x)), lambda x, y, g: paddle._C_ops.swish_grad(x, g)),
+    "relu": (F.relu, lambda x, g: paddle._C_ops.relu_grad(x, g)),
+    "hard_swish": (F.hardswish, lambda x, g: paddle._C_ops.hardswish_grad(x, g)),
+    "gelu": (lambda x: onednn.moved(F.gelu(x)), gelu_gradient),
+    "silu": (lambda x: onednn.moved(F.swish(x)), lambda x, g: paddle._C_ops.swish_grad(x, g)),
 }
 """The functions whose gradient oneDNN makes in one pass. These also take bfloat16."""
 
@@ -56,7 +56,13 @@ def activate(tape: Tape, x: Value, function: str) -> Value:
     if onednn.AVAILABLE and function in ON_ONEDNN:
         forward, backward = ON_ONEDNN[function]
         y = forward(x.made)
-        return tape.record(y, (x, lambda g: onednn.moved(backward(x.made, y, g))))
+
+        def adjoint(gradient: Variable) -> Variable:
+            if x.remake:  # ReLU's slope follows from its input too, so neither tensor is kept.
+                return onednn.moved(backward(x.remake().made, gradient))
+            return onednn.moved(backward(y if function == "relu" else x.made, gradient))
+
+        return tape.record(y, (x, adjoint))
     x = tape.widen(x)
     y = ACTIVATIONS[function](x.made)
     if function == "gelu":  # The one gradient kernel of Paddle's own that beats its parts.

@@ -10,6 +10,9 @@ from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.backend.runtime.versions import scale_channels
 from paddlecnn.graph.ops import BatchNorm, LayerNorm
 
+KEPT_VALUES = 500_000
+"""A larger output would leave the cache before the backward pass, so it is made again there."""
+
 
 class BatchNormalizer:
     """One layer in training: `measure` each micro-batch, `combine` the statistics, `apply` them.
@@ -43,7 +46,8 @@ class BatchNormalizer:
         self._statistics += [minus_mean, variance]
 
         def adjoint(gradient: Variable) -> Variable:
-            direct = scale_channels(gradient, self._gain.variable, self._through_mean[part].variable)
+            shift = self._through_mean[part].variable
+            direct = scale_channels(gradient, self._gain.variable, shift)
             return direct + scale_channels(centred, self._through_variance, self._zeros)
 
         self._centred.append(tape.record(centred, (rows, adjoint)))
@@ -83,12 +87,19 @@ class BatchNormalizer:
 
     def apply(self, part: int) -> Value:
         tape, x, gain, shift = self._tape, self._centred[part], self._gain, self._shifts[part]
-        return tape.record(
-            scale_channels(x.variable, gain.variable, shift.variable),
+
+        def scaled() -> Variable:
+            return scale_channels(x.variable, gain.variable, shift.variable)
+
+        y = tape.record(
+            scaled(),
             (shift, tape.column_sums),
             (gain, lambda g: tape.column_sums(g * x.variable)),
             (x, lambda g: g),
         )
+        if x.size * len(self._centred) > KEPT_VALUES:
+            y.remake = lambda: Value(scaled())
+        return y
 
 
 def update_statistics(
