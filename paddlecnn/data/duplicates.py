@@ -70,8 +70,7 @@ def similar_pairs(signatures: Signatures) -> Pairs:
     if len(vectors) <= _ALL_PAIRS:
         correlations = np.maximum(_correlations(vectors), _shifted_correlations(patterns))
         return _pairs_among(correlations, distinct)
-    # These products are small. More threads would wait for the core on which Paddle is starting.
-    with threadpool_limits(1, "blas"):
+    with threadpool_limits(1, "blas"):  # As in `make_signatures`.
         found = [
             _pairs_among(_correlations(vectors[leaf]), distinct[leaf]) for leaf in _leaves(vectors)
         ]

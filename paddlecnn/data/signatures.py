@@ -9,6 +9,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from threadpoolctl import threadpool_limits
 
 from paddlecnn.data.hashing import Hashes, row_hashes
 
@@ -31,9 +32,11 @@ def make_signatures(
     """The signatures of some rows of an N x C x H x W array, whose content hashes are given."""
     signatures = np.zeros(len(rows), SIGNATURE)
     step = max(1, _CHUNK_VALUES // int(np.prod(images.shape[1:])))
-    for start in range(0, len(rows), step):
-        chunk, part = images[rows[start : start + step]], signatures[start : start + step]
-        part["digest"], part["pattern"] = row_hashes(chunk), _patterns(chunk)
+    # These products are small. More threads would wait for the core on which Paddle is starting.
+    with threadpool_limits(1, "blas"):
+        for start in range(0, len(rows), step):
+            chunk, part = images[rows[start : start + step]], signatures[start : start + step]
+            part["digest"], part["pattern"] = row_hashes(chunk), _patterns(chunk)
     # Two plain colours can have the same grey, so blank images go by their content.
     blank = ~signatures["pattern"].any(axis=(1, 2))
     signatures["digest"][blank] = hashes[blank]

@@ -111,11 +111,13 @@ def _records(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray
                 raise ValueError(f"its size is no multiple of a record's {start + _PIXELS:,} bytes")
         counts.append(count)
     with reading(paths[0].parent):
-        records = np.empty((sum(counts), start + _PIXELS), np.uint8)
-    for path, part in zip(paths, np.split(records, np.cumsum(counts)[:-1]), strict=True):
-        with path.open("rb") as file:
-            file.readinto(part.data)
-    return records[:, start:], records[:, 1 if prefix == "fine_" else 0]
+        pixels, labels = np.empty((sum(counts), _PIXELS), np.uint8), []
+    # The pixels get an array of their own, which can be sent to a worker without another copy.
+    for path, part in zip(paths, np.split(pixels, np.cumsum(counts)[:-1]), strict=True):
+        records = np.fromfile(path, np.uint8).reshape(len(part), -1)
+        part[...] = records[:, start:]
+        labels += records[:, 1 if prefix == "fine_" else 0].tolist()
+    return pixels, np.array(labels)
 
 
 def _batches(paths: list[Path], prefix: str) -> tuple[NDArray[np.uint8], NDArray[Any]]:
