@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ import pytest
 from paddlecnn.backend.cpu.plan import program
 from paddlecnn.backend.cpu.plan.memory import MemoryPlan, Step, TensorSpec
 from paddlecnn.backend.cpu.plan.session import PlannedSession
-from paddlecnn.backend.runtime.replicas import Division, total
+from paddlecnn.backend.runtime.replicas import Barrier, Division, total
 from paddlecnn.backend.runtime.session import Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import flags
@@ -92,6 +93,22 @@ def test_a_long_chain_needs_room_for_two_tensors_and_no_reshapes():
     plan = MemoryPlan(steps, tensors, stored={"0"}, results=[str(len(steps))])
     assert [step.kind for step in plan.steps] == ["matmul", "relu"] * 20
     assert 8000 <= plan.arena_bytes < 8400
+
+
+@pytest.mark.parametrize("replicas", [1, 2, 5])
+def test_no_replica_passes_a_barrier_before_all_have_reached_it(replicas):
+    barrier, reached = Barrier(replicas), [0] * replicas
+
+    def leads(replica):
+        found = set()
+        for meeting in range(1, 500):
+            reached[replica] = meeting
+            barrier.wait()
+            found.add(meeting - min(reached))
+        return found
+
+    with ThreadPoolExecutor(replicas) as pool:
+        assert list(pool.map(leads, range(replicas), timeout=60)) == [{0}] * replicas
 
 
 def meeting(session, replicas):

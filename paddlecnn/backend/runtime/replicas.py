@@ -2,9 +2,10 @@
 
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import reduce
+from itertools import count
+from queue import SimpleQueue
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -29,6 +30,32 @@ def sizes(count: int, ways: int) -> list[int]:
 
 def total(terms: Sequence[Variable]) -> Variable:
     return reduce(paddle.add, terms)
+
+
+class Barrier:
+    """Where replicas meet, up to a hundred times in a step. `threading.Barrier` is slower."""
+
+    def __init__(self, replicas: int) -> None:
+        self._others, self._arrivals, self._broken = replicas - 1, count(), False
+        # Meetings take the two queues in turn, so a quick replica cannot take a slow one's token.
+        self._tokens: list[SimpleQueue[None]] = [SimpleQueue(), SimpleQueue()]
+
+    def wait(self) -> None:
+        meeting, earlier = divmod(next(self._arrivals), self._others + 1)
+        if earlier == self._others:
+            self._release(self._tokens[meeting % 2])
+        elif not self._broken:
+            self._tokens[meeting % 2].get()
+
+    def abort(self) -> None:
+        """Let every replica run to its end. The one that calls this raises the cause."""
+        self._broken = True
+        for tokens in self._tokens:
+            self._release(tokens)
+
+    def _release(self, tokens: SimpleQueue[None]) -> None:
+        for _ in range(self._others):
+            tokens.put(None)
 
 
 class Division(NamedTuple):
@@ -107,5 +134,4 @@ class Replica:
 
 
 def _wait_for_all(token: Any) -> None:
-    with suppress(threading.BrokenBarrierError):  # The replica that broke it raises the cause.
-        running.barrier.wait()
+    running.barrier.wait()

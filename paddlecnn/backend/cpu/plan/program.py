@@ -95,8 +95,12 @@ class _Executor:
         # Kept, since Paddle 2.6 holds bare pointers to them.
         self._parts = {str(i): listing.excerpt(steps[i : i + EXCERPT_STEPS]) for i in starts}
         if self._parts:
-            jobs = core.Plan(list(map(core.Job, self._parts)), self._parts)
-            self._executor = core.StandaloneExecutor(place, jobs, scope)
+            jobs = list(map(core.Job, self._parts))
+            for job, start in zip(jobs, starts, strict=True):
+                # Nothing is ever freed, but Paddle would look up each tensor's name to learn that.
+                part = steps[start : start + EXCERPT_STEPS]
+                job.set_skip_gc_vars({name for s in part for name in (*s.reads, *s.makes)})
+            self._executor = core.StandaloneExecutor(place, core.Plan(jobs, self._parts), scope)
 
     def run(self) -> None:
         if self._parts:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from paddlecnn.backend.cpu.plan.memory import TensorSpec
 from paddlecnn.backend.cpu.plan.program import PREPARING, PlannedProgram, aligned
-from paddlecnn.backend.runtime.replicas import Division, Feed, Replica, running
+from paddlecnn.backend.runtime.replicas import Barrier, Division, Feed, Replica, running
 from paddlecnn.backend.runtime.session import SERIAL, Build, Executable, Session
 from paddlecnn.backend.runtime.startup import paddle
 from paddlecnn.backend.runtime.versions import flags, static_mode
@@ -111,32 +111,30 @@ class _Replicas:
 
     def __init__(self, programs: list[PlannedProgram], threads_each: int) -> None:
         self._programs, self._threads_each = programs, threads_each
-        self._barrier = threading.Barrier(len(programs))
         self._flags = PREPARING | SERIAL
 
     def __call__(self, feeds: Sequence[Feed]) -> list[Results]:
+        run = partial(self._run, Barrier(len(self._programs)))
         # The flags' lock also keeps two jobs from waiting for each other's helpers.
         with flags(self._flags):
             others = [
-                _thread(os.getpid(), replica).submit(partial(self._run, replica, feeds[replica]))
+                _thread(os.getpid(), replica).submit(partial(run, replica, feeds[replica]))
                 for replica in range(1, len(self._programs))
             ]
             try:
-                first = self._run(0, feeds[0])
+                first = run(0, feeds[0])
             finally:
                 for replica in others:
                     replica.exception()
-                if self._barrier.broken:
-                    self._barrier.reset()
         results = [first, *(replica.result() for replica in others)]
         self._flags = SERIAL
         return results
 
-    def _run(self, replica: int, feed: Feed) -> Results:
+    def _run(self, barrier: Barrier, replica: int, feed: Feed) -> Results:
         paddle.base.core.set_num_threads(self._threads_each)
-        running.barrier = self._barrier
+        running.barrier = barrier
         try:
             return self._programs[replica](feed)
         except BaseException:
-            self._barrier.abort()  # Or the other replicas would wait for this one for ever.
+            barrier.abort()  # Or the other replicas would wait for this one for ever.
             raise
