@@ -62,6 +62,24 @@ def test_a_step_differs_from_float32_by_rounding_alone(every_product_in_half):
 
 
 @needs_bfloat16
+@pytest.mark.parametrize(("kernel", "stride"), [(2, 2), (3, 3), (3, 2)])
+def test_a_max_pool_sends_each_gradient_to_one_winner(kernel, stride, every_product_in_half):
+    """Small whole numbers are exact in bfloat16, and they often tie."""
+
+    def pooling(net, x, classes):
+        x = net.max_pool(net.conv(x, 4, 1, name="mix"), kernel, stride=stride)
+        return net.linear(net.flatten(x), classes)
+
+    graph, random = build_graph(pooling, (3, 8, 8), 4), np.random.default_rng(0)
+    weights = initial_weights(graph, 0)
+    weights["mix.weight"] = random.integers(-2, 3, (4, 3, 1, 1)).astype(np.float32)
+    images = np.where(IMAGES > 127, 255, 0).astype(np.uint8)
+    # The plain lowering gives a tie to another of the winners.
+    half, full = (verify.one_step(graph, weights, images, LABELS, n) for n in ("bfloat16", "tuned"))
+    assert 1e-4 < max(verify.relative_errors(graph, half, full).values()) < 0.01
+
+
+@needs_bfloat16
 def test_training_follows_float32(every_product_in_half):
     def losses(name):
         train_step = TrainStep(

@@ -202,6 +202,28 @@ def test_every_method_and_tile_before_a_pool(seed, monkeypatch):
     assert_agrees(graph_of(body, (3, *random.integers(9, 17, 2).tolist())), seed, batch=8)
 
 
+@pytest.mark.parametrize(
+    ("channels", "batch", "copy"), [(1, 10, "_columns"), (3, 3, "_rows_by_axes"), (16, 3, "_rows")]
+)
+@pytest.mark.parametrize(
+    "window",
+    [{"kernel": 7, "stride": 2, "padding": 3}, {"kernel": (3, 4), "stride": (1, 2), "padding": 0}],
+)
+def test_every_way_to_copy_windows(channels, batch, copy, window, monkeypatch):
+    def body(net, x):
+        return net.max_pool(net.conv(net.conv(x, channels, 1), 4, **window), 2)
+
+    def choose(op, input, output, pool, *_):
+        return conv.Patches(op, input, output, pool=pool)
+
+    calls, method = [], getattr(conv.Patches, copy)
+    monkeypatch.setattr(conv.Patches, copy, lambda *given: calls.append(1) or method(*given))
+    monkeypatch.setattr(lowering, "choose_method", choose)
+    monkeypatch.setattr(micro_batches, "CACHED_VALUES", 100_000)
+    assert_agrees(graph_of(body), batch=batch)
+    assert calls
+
+
 @pytest.mark.parametrize("seed", range(ROUNDS))
 def test_depthwise_on_whole_feature_maps(seed, monkeypatch):
     random = np.random.default_rng(seed)

@@ -18,7 +18,7 @@ MOST_REPLICAS = 8
 """Each replica takes time to build, and has a copy of the gradients. Further cores go to MKL."""
 LEAST_WORK = 2_000_000
 """With fewer multiplications than this, a thread costs more to wake than it saves."""
-CACHED_VALUES = 1_000_000
+CACHED_VALUES = 750_000
 """A micro-batch's largest tensor should be no larger, unless the filters outweigh it."""
 
 

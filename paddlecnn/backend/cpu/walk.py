@@ -179,6 +179,8 @@ class Walk:
             case ops.Activation(function=function):
                 return x.holding(activate(tape, x.value, function))
             case ops.Pool():
+                if pooling.is_overlapping_max(op) and any(m.half for m in self.methods.values()):
+                    x = x.cast(tape, half=True)  # Its many passes repay the cast.
                 return pooling.pool(tape, x, op, shapes[0], output)
             case ops.GlobalAvgPool():
                 mean = pooling.mean_of_blocks(tape, x.compact(tape).value, len(x.rows))

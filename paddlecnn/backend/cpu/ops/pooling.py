@@ -14,9 +14,12 @@ from paddlecnn.backend.runtime.startup import Variable, paddle
 from paddlecnn.graph.ops import Pool, Shape
 
 
+def is_overlapping_max(op: Pool) -> bool:
+    return op.reduce == "max" and all(map(gt, op.kernel, op.stride))
+
+
 def pool(tape: Tape, x: FeatureMap, op: Pool, input: Shape, output: Shape) -> FeatureMap:
-    if op.reduce == "max" and all(map(gt, op.kernel, op.stride)):
-        # Windows that overlap share the maxima of their columns.
+    if is_overlapping_max(op):  # Its windows share the maxima of their columns.
         down = Pool((op.kernel[0], 1), (op.stride[0], 1), (op.padding[0], 0), "max")
         across = Pool((1, op.kernel[1]), (1, op.stride[1]), (0, op.padding[1]), "max")
         between = down.shape(input)
