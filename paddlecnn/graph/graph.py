@@ -148,21 +148,6 @@ class Graph(msgspec.Struct, frozen=True, dict=True):
                 kept.append(node)
         return Graph(self.input, tuple(reversed(kept)))
 
-    def after(self, name: str) -> "Graph":
-        """The layers that follow a feature map, as a graph whose input is that feature map."""
-        nodes = redirected(self.nodes, name, IMAGES)
-        tail = Graph(self.input, tuple(nodes)).up_to(self.output)
-        kept = {node.name for node in tail.nodes}
-        if (
-            len(shape := self.shapes[name]) != 3
-            or name in kept
-            or any(
-                IMAGES in node.inputs and name != IMAGES for node in self.nodes if node.name in kept
-            )
-        ):
-            raise ShapeError(f"'{name}' is not a feature map through which every path passes.")
-        return Graph((shape[0], shape[1], shape[2]), tail.nodes)
-
     def normalized(self, mean: Sequence[float], std: Sequence[float]) -> "Graph":
         """This graph, fed (images - mean) / std."""
         scale = tuple(1 / float(d) for d in std)

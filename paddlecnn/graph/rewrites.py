@@ -1,4 +1,4 @@
-"""Rewrites of a graph that keep its function and save work. Each states its identity."""
+"""Rewrites of a graph that keep its logits. Those that save work state their identity."""
 
 from collections.abc import Collection
 
@@ -37,6 +37,14 @@ def freeze(graph: Graph, names: Collection[str]) -> Graph:
         for node in graph.nodes
     )
     return Graph(graph.input, tuple(nodes))
+
+
+def with_embedding(graph: Graph) -> Graph:
+    """The graph, with the input of its head joined to the end of its logits."""
+    if graph.head is None:
+        return graph
+    joined = Node("(logits and embedding)", ops.Concat(), (graph.output, graph.head.inputs[0]))
+    return Graph(graph.input, (*graph.nodes, joined))
 
 
 def fold_batch_norms(

@@ -11,8 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from paddlecnn.backend.card_check import trusted_place
 from paddlecnn.choices import Precision
 from paddlecnn.errors import PaddleCNNError
-from paddlecnn.graph import ops
-from paddlecnn.graph.graph import Graph, Node, Weights
+from paddlecnn.graph.graph import Weights
+from paddlecnn.graph.rewrites import with_embedding
 from paddlecnn.store.model_dir import ModelRecord, read_weights, saved_program
 
 if TYPE_CHECKING:
@@ -95,7 +95,7 @@ class Engine:
     def _build(self, work: "Workload") -> Classify:
         from paddlecnn.backend.inference.engines import fastest_forward
 
-        graph, classes = _with_embedding(self._record.network), len(self._record.classes)
+        graph, classes = with_embedding(self._record.network), len(self._record.classes)
         forward = fastest_forward(graph, self.weights(), work, self._notify, self.factory())
 
         def classify(images: Images) -> Outputs:
@@ -147,11 +147,3 @@ class Engine:
 
     def _pass_over(self, problem: str) -> None:
         self._notify(f"The inference model in {self._folder} {problem}; using the weights instead.")
-
-
-def _with_embedding(graph: Graph) -> Graph:
-    """The graph, with the input of its head joined to the end of its logits."""
-    if graph.head is None:
-        return graph
-    joined = Node("(logits and embedding)", ops.Concat(), (graph.output, graph.head.inputs[0]))
-    return Graph(graph.input, (*graph.nodes, joined))

@@ -94,7 +94,8 @@ def choose_input(
     channels, side = 3 if looks.has_colour else 1, looks.longest_side
     if pretrained:
         side = STRIDE * math.ceil(math.sqrt(max(looks.size) * 256) / STRIDE)
-    if SMALL_SIDE < min(native) > side and (pretrained or side <= 2 * SMALL_SIDE):
+    model_is_larger = min(native) > max(side, SMALL_SIDE)
+    if model_is_larger and (pretrained or side <= 2 * SMALL_SIDE):
         with suppress(ShapeError):
             return model.build((channels, side, side), len(dataset.classes)).input
     return channels, native[0], native[1]

@@ -8,8 +8,8 @@ from paddlecnn.backend.forward import Forward
 from paddlecnn.data.image_set import ImageSet
 from paddlecnn.data.parallel import prefetched
 from paddlecnn.data.prepare import LEAST_VALIDATION
-from paddlecnn.graph import ops
-from paddlecnn.graph.graph import Graph, Node, Weights
+from paddlecnn.graph.graph import Graph, Weights
+from paddlecnn.graph.rewrites import with_embedding
 from paddlecnn.results import Evaluation
 from paddlecnn.tasks import Floats
 from paddlecnn.training.calibration import probabilities_of
@@ -63,10 +63,7 @@ class Evaluator:
         if self._forward:
             self._forward.load(weights)
             return self._forward
-        graph, options = self.graph, self.job.options
-        if graph.head:
-            both = Node("(outputs)", ops.Concat(), (graph.output, *graph.head.inputs))
-            graph = Graph(graph.input, (*graph.nodes, both))
+        graph, options = with_embedding(self.graph), self.job.options
         self._forward = Forward(
             graph, weights, self.context.place, options.lowering, self.job.factory,
             gpu_limit=options.batch_size,

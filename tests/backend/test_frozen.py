@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from inference.networks import lively_weights
+from inference.networks import layers_after, lively_weights
 
 from paddlecnn.backend.forward import Forward
 from paddlecnn.backend.objective import SGD, Objective
@@ -41,7 +41,7 @@ def test_frozen_layers_train_like_their_cached_output(lowering, more):
     whole = trained(graph, IMAGES, lowering)
     body = graph.up_to("add1")
     cached = Forward(body, {name: WEIGHTS[name] for name in body.parameters})(IMAGES)
-    tail = trained(graph.after("add1"), cached, "plain").weights()
+    tail = trained(layers_after(graph, "add1"), cached, "plain").weights()
 
     assert not {"batch_norm1", "layer_scale1"} & {node.name for node in whole.graph.nodes}
     assert whole.weights().keys() == WEIGHTS.keys()
@@ -49,7 +49,7 @@ def test_frozen_layers_train_like_their_cached_output(lowering, more):
         frozen = graph.parameters[name].node.name in BODY + more
         assert np.array_equal(value, WEIGHTS[name]) == frozen or name == "conv3.bias", name
         np.testing.assert_allclose(value, tail.get(name, WEIGHTS[name]), atol=1e-5)
-    on_tuned = trained(graph.after("add1"), cached, "tuned").weights()
+    on_tuned = trained(layers_after(graph, "add1"), cached, "tuned").weights()
     np.testing.assert_allclose(on_tuned["conv3.weight"], tail["conv3.weight"], atol=1e-5)
 
 
@@ -68,4 +68,4 @@ def test_an_untrainable_batch_norm_still_learns_its_statistics():
 @pytest.mark.parametrize("name", ["conv2", "conv3", "concat1"])
 def test_a_tail_must_start_where_every_path_passes(name):
     with pytest.raises(ShapeError, match="every path"):
-        GRAPH.after(name)
+        layers_after(GRAPH, name)

@@ -6,6 +6,8 @@ from paddlecnn.backend.inference.saving import save_inference
 from paddlecnn.data.images.decoding import Preprocessing
 from paddlecnn.data.record import DataRecord
 from paddlecnn.graph.builder import build_graph
+from paddlecnn.graph.graph import IMAGES, Graph, redirected
+from paddlecnn.graph.ops import ShapeError
 from paddlecnn.graph.weights import initial_weights
 from paddlecnn.plugin import Normal
 from paddlecnn.store.model_dir import write_model
@@ -120,3 +122,13 @@ def untrained(folder, describe=small, input=(3, 16, 16), classes=("a", "b", "c")
     mean, deviation = (0.4, 0.5, 0.6)[: input[0]], (0.3, 0.25, 0.2)[: input[0]]
     graph = build_graph(describe, input, len(classes)).normalized(mean, deviation)
     return save(folder, graph, lively_weights(graph), classes, **more)
+
+
+def layers_after(graph, name):
+    """The layers that follow a feature map, as a graph whose input is that feature map."""
+    tail = Graph(graph.input, tuple(redirected(graph.nodes, name, IMAGES))).up_to(graph.output)
+    kept = {node.name for node in tail.nodes}
+    bypassed = any(IMAGES in node.inputs for node in graph.nodes if node.name in kept)
+    if bypassed or len(graph.shapes[name]) != 3:
+        raise ShapeError(f"'{name}' is not a feature map through which every path passes.")
+    return Graph(graph.shapes[name], tail.nodes)

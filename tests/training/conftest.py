@@ -1,12 +1,15 @@
 import os
 import subprocess
 import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from training.tiny import MODEL, write_npz
 
 import paddlecnn
 from paddlecnn.backend.runtime import settings
+from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.store.model_dir import read_model
 
 SHORT = {"epochs": 40, "batch_size": 16, "threads": 1, "augment": "strong"}
@@ -16,6 +19,20 @@ SHORT = {"epochs": 40, "batch_size": 16, "threads": 1, "augment": "strong"}
 def one_thread(monkeypatch):
     """For networks this small, a second thread would only wait."""
     monkeypatch.setattr(settings.current, "threads", 1)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    """A clock that starts at 1000, and moves only by a second for each training step."""
+    clock, step = SimpleNamespace(now=1000.0), TrainStep.step
+
+    def step_of_one_second(*arguments, **keywords):
+        clock.now += 1
+        step(*arguments, **keywords)
+
+    monkeypatch.setattr(time, "time", lambda: clock.now)
+    monkeypatch.setattr(TrainStep, "step", step_of_one_second)
+    return clock
 
 
 @pytest.fixture(scope="session")

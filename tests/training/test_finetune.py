@@ -1,14 +1,12 @@
 """Runs from given weights: a cross-validated head, and further steps only while they pay."""
 
-import time
-
 import numpy as np
 import pytest
+from inference.networks import layers_after
 from training.test_given_weights import job_for
 from training.tiny import assert_same_weights, labelled_images, train_here
 
 import paddlecnn
-from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.graph.builder import build_graph
 from paddlecnn.graph.readout import add_readout, section_ends
 from paddlecnn.graph.weights import initial_weights
@@ -104,7 +102,7 @@ def test_convnext_is_read_after_every_third_block():
 def test_every_path_passes_the_ends_of_the_sections(name):
     loaded = load_model(name)
     graph = loaded.build(loaded.info.input, 2)
-    assert all(graph.after(end).nodes for end in section_ends(graph))
+    assert all(layers_after(graph, end).nodes for end in section_ends(graph))
     assert set(add_readout(graph, grids=True).kinds.values()) == {"last", "inner", "grid"}
 
 
@@ -225,18 +223,10 @@ def test_the_saved_model_is_the_one_that_was_scored(given, tmp_path):
     assert result.model.explain(images[0, 0]).heat.max() == 1
 
 
-def test_the_clock_runs_on_through_the_steps(run, monkeypatch):
-    now, step = [1000.0], TrainStep.step
-
-    def step_of_one_second(*arguments, **keywords):
-        now[0] += 1
-        step(*arguments, **keywords)
-
-    monkeypatch.setattr(time, "time", lambda: now[0])
-    monkeypatch.setattr(TrainStep, "step", step_of_one_second)
+def test_the_clock_runs_on_through_the_steps(run, clock):
     trained = run("out", MORE_CORNERS, **STEPS)
     assert run.said("Going on to train every layer")
-    assert trained.seconds == now[0] - 1000
+    assert trained.seconds == clock.now - 1000
 
 
 def test_one_lucky_epoch_does_not_keep_a_step(run, monkeypatch):

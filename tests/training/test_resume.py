@@ -1,7 +1,6 @@
 """Stopping and resuming changes no bit, whatever is being trained."""
 
 import json
-import time
 
 import numpy as np
 import psutil
@@ -9,7 +8,6 @@ import pytest
 from plugins.conftest import install, site  # noqa: F401
 from training.tiny import assert_same_weights, splits, tiny, train_here
 
-from paddlecnn.backend.train_step import TrainStep
 from paddlecnn.errors import PaddleCNNError
 from paddlecnn.results import EpochMetrics
 from paddlecnn.store import files
@@ -80,20 +78,12 @@ def test_the_seed_sets_the_weights(tmp_path):
     assert not np.allclose(first["head.weight"], other["head.weight"], atol=0.01)
 
 
-def test_a_timed_run_resumes_with_what_is_left_of_its_budget(tmp_path, monkeypatch):
-    now, step = [1000.0], TrainStep.step
-
-    def step_of_one_second(*arguments, **keywords):
-        now[0] += 1
-        step(*arguments, **keywords)
-
-    monkeypatch.setattr(time, "time", lambda: now[0])
-    monkeypatch.setattr(TrainStep, "step", step_of_one_second)
+def test_a_timed_run_resumes_with_what_is_left_of_its_budget(tmp_path, clock):
     with pytest.raises(Stopped):
         train_here(tmp_path, DATA, stop_after=25, time="50s")
     before = checkpoint.read_checkpoint(tmp_path).position
     assert before.seconds == 25
-    now[0] += 3600
+    clock.now += 3600
     outcome = train_here(tmp_path, DATA)
     assert 45 < outcome.seconds <= 50
     rates = [step.lr for step in outcome.history.steps[before.step :]]
