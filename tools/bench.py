@@ -67,7 +67,7 @@ TRAININGS = [
     ("shufflenet", "3x224x224", 20),
 ]
 # Our size and epochs; then the peer's size, epochs and batch size.
-SPEEDNETS = {"78.6%": ("micro", 1, "tiny", 1, 128), "90%": ("small", 7, "small", 5, 250)}
+SPEEDNETS = {"78.6%": ("micro", 1, "tiny", 1, 128), "90%": ("small", 6, "small", 5, 250)}
 
 Line = tuple[str, str, str, float]
 """What the line adds to its row's name, our figure, the peers' figures, and the ratio."""
@@ -144,19 +144,19 @@ def training(model: str, input: str, size: int, options: argparse.Namespace) -> 
         names = precisions() if options.place == "cpu" else ["float16"]
         peers = {f"PyTorch {name}": [*PEER, *job, DEVICES[options.place], name] for name in names}
     tuned_for_cpu = (options.place, options.lowering) == ("cpu", "tuned")
-    precision = options.precision or (precisions()[-1] if tuned_for_cpu else "auto")
-    sides = in_turns(
-        options.rounds, [*ours, options.lowering, precision], *peers.values(), watch_memory=True
+    own = [options.precision] if options.precision else precisions() if tuned_for_cpu else ["auto"]
+    jobs = {precision: [*ours, options.lowering, precision] for precision in own} | peers
+    sides = dict(
+        zip(jobs, in_turns(options.rounds, *jobs.values(), watch_memory=True), strict=True)
     )
-    our_speed, *speeds = (median(r.number for r in runs) for runs in sides)
-    _, our_figure, figures, ratio = versus("", our_speed, dict(zip(peers, speeds, strict=True)))
-    our_memory, *memory = (max(r.megabytes for r in runs) for runs in sides)
-    yield (
-        f", {precision}",
-        f"{our_figure}; {our_memory:,.0f} MB",
-        f"{figures}; {min(memory):,.0f} MB",
-        ratio,
-    )
+    speeds = {name: median(r.number for r in runs) for name, runs in sides.items()}
+    memory = {name: f"{max(r.megabytes for r in runs):,.0f} MB" for name, runs in sides.items()}
+    fastest = max(peers, key=speeds.__getitem__)
+    for precision in own:
+        detail, our_figure, figures, ratio = versus(
+            f", {precision}", speeds[precision], {name: speeds[name] for name in peers}
+        )
+        yield detail, f"{our_figure}; {memory[precision]}", f"{figures}; {memory[fastest]}", ratio
 
 
 @cache
@@ -221,13 +221,17 @@ def commands(ours: list, peers: dict[str, list], rounds: int) -> Iterator[Line]:
         yield "", our_figure, figure, seconds / our_seconds
 
 
-def inferring(
-    model: str, photos: Path, precision: str, options: argparse.Namespace
-) -> Iterator[Line]:
-    ours = ["infer", saved(model), photos, "--no-mirror-views", "--precision", precision]
-    names = sorted({"float32", precision})  # PyTorch is not always faster in bfloat16.
+def inferring(model: str, photos: Path, options: argparse.Namespace) -> Iterator[Line]:
+    """A line for each precision of ours, against PyTorch in the faster of its own."""
+    ours = [*PADDLECNN, "infer", saved(model), photos, "--no-mirror-views", "--precision"]
+    names = precisions() if photos.is_dir() else ["float32"]
     peers = {f"PyTorch {name}": [*PEER, "infer", model, photos, name] for name in names}
-    return commands(ours, peers, options.rounds)
+    jobs = {name: [*ours, name] for name in names} | peers
+    sides = dict(zip(jobs, in_turns(options.rounds, *jobs.values()), strict=True))
+    rates = {name: 1 / median(r.seconds for r in runs) for name, runs in sides.items()}
+    for name in names:
+        theirs = {peer: rates[peer] for peer in peers}
+        yield versus(f", {name}", rates[name], theirs, show=lambda rate: f"{1 / rate:.3g} s")
 
 
 def fine_tuning(folder: Path, options: argparse.Namespace) -> Iterator[Line]:
@@ -267,10 +271,9 @@ def rows() -> Iterator[tuple[str, Callable[[argparse.Namespace], Iterator[Line]]
     photos = DATA / "dogs-vs-cats"
     for model in ("vgg13", "mobilenetv3-small", "convnext-tiny"):
         one = min(photos.rglob("*.jpg"))
-        yield f"infer one photo, {model}", partial(inferring, model, one, "float32")
+        yield f"infer one photo, {model}", partial(inferring, model, one)
     for model in ("convnet", "vgg13", "mobilenetv3-small", "resnet18", "convnext-tiny"):
-        for name in precisions():
-            yield f"infer 2,400 photos, {model}, {name}", partial(inferring, model, photos, name)
+        yield f"infer 2,400 photos, {model}", partial(inferring, model, photos)
     model = "mobilenetv3-small"
     ours = ["train", "--model", model, "--pretrained", "--data", photos]
     yield f"{model} --pretrained", whole(ours, {"PyTorch": [*PEER, "frozen_head", model, photos]})
@@ -289,9 +292,7 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a folder that keeps the models between runs")
     parser.add_argument("--place", choices=["cpu", "gpu"], default="cpu")
     parser.add_argument("--lowering", choices=["tuned", "plain"], default="tuned")
-    parser.add_argument(
-        "--precision", help="of our training; by default bfloat16 if the CPU has it"
-    )
+    parser.add_argument("--precision", help="of our training; by default, each that the CPU has")
     parser.add_argument("--against", choices=["peer", "plain"], default="peer", help="in training")
     options = parser.parse_args()
     only_training = (options.place, options.against) != ("cpu", "peer")
