@@ -129,6 +129,12 @@ def test_only_wide_products_are_in_half(kernel, width, half):
     assert not conv.choose_method(op, shape, shape, (1, 1), 64, True).half
 
 
+@pytest.mark.parametrize(("images", "half"), [(2, False), (512, True)])
+def test_a_small_layer_does_not_repay_starting_its_ops_in_half(images, half):
+    op, shape = ops.Conv((3, 3), (1, 1), (1, 1), 64), (64, 8, 8)
+    assert conv.choose_method(op, shape, shape, (1, 1), images, True, half=True).half == half
+
+
 def test_without_the_instructions_float32_runs_and_says_so(monkeypatch):
     monkeypatch.setattr(onednn, "BFLOAT16", False)
     notes = []

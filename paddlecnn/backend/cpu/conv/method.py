@@ -17,7 +17,9 @@ from paddlecnn.graph.ops import Conv, Shape
 COPY = 12
 """Moving one value through the cache takes about as long as this many multiplications."""
 CAST = 30
-"""The same for changing one value's precision, with its share of starting oneDNN's op."""
+"""The same for changing one value's precision."""
+HALF_START = 10_000_000
+"""The same for starting a layer's bfloat16 ops, which a small layer does not repay."""
 Footprint = tuple[int, int]
 
 
@@ -58,7 +60,8 @@ class Method(ABC):
         passes = products + moves * (2 / 3 if training else 1)
         # In training, filters are made and their gradient is summed; and cast, if they are half.
         per_filter = COPY * (3 if training else 1) + (CAST if training and self.half else 0)
-        return images * passes + self.footprint()[1] * per_filter
+        start = HALF_START if self.half else 0
+        return start + images * passes + self.footprint()[1] * per_filter
 
     @abstractmethod
     def work(self) -> tuple[float, float]:
