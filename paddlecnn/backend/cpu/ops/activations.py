@@ -58,9 +58,9 @@ def activate(tape: Tape, x: Value, function: str) -> Value:
         y = forward(x.made)
 
         def adjoint(gradient: Variable) -> Variable:
-            if x.remake:  # ReLU's slope follows from its input too, so neither tensor is kept.
-                return onednn.moved(backward(x.remake().made, gradient))
-            return onednn.moved(backward(y if function == "relu" else x.made, gradient))
+            # ReLU's slope follows from either tensor, so it reads the one that is cheaper to have.
+            values = y if function == "relu" and not x.remake else x.source.again()
+            return onednn.moved(backward(values, gradient))
 
         return tape.record(y, (x, adjoint))
     x = tape.widen(x)

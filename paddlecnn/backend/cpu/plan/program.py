@@ -92,13 +92,13 @@ class _Executor:
         core, place = paddle.base.core, paddle.base.core.Place()
         place.set_place(paddle.CPUPlace())
         starts = range(0, len(steps), EXCERPT_STEPS)
+        parts = {str(start): steps[start : start + EXCERPT_STEPS] for start in starts}
         # Kept, since Paddle 2.6 holds bare pointers to them.
-        self._parts = {str(i): listing.excerpt(steps[i : i + EXCERPT_STEPS]) for i in starts}
+        self._parts = {name: listing.excerpt(part) for name, part in parts.items()}
         if self._parts:
             jobs = list(map(core.Job, self._parts))
-            for job, start in zip(jobs, starts, strict=True):
+            for job, part in zip(jobs, parts.values(), strict=True):
                 # Nothing is ever freed, but Paddle would look up each tensor's name to learn that.
-                part = steps[start : start + EXCERPT_STEPS]
                 job.set_skip_gc_vars({name for s in part for name in (*s.reads, *s.makes)})
             self._executor = core.StandaloneExecutor(place, core.Plan(jobs, self._parts), scope)
 
